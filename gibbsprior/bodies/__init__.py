@@ -1,0 +1,1 @@
+"""Geometry: gauges, volumes, convexity, and the structure that a body declares."""

@@ -1,0 +1,203 @@
+"""The interface of a star body, and what is derived from its gauge."""
+
+from __future__ import annotations
+
+import abc
+import math
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gibbsprior.bodies.structure import Structure
+from gibbsprior.operators.base import Operator, Scaling
+from gibbsprior.results.checks import integer, positive
+from gibbsprior.results.estimate import Estimate
+from gibbsprior.results.memo import remembered
+from gibbsprior.results.precision import Array, in_float64, map_rows, to_jax
+from gibbsprior.results.verdict import Verdict
+
+
+class StarBody(eqx.Module):
+    """A compact set K that every ray from the origin leaves exactly once.
+
+    A subclass gives ``dim`` and ``point_gauge``. The volume, the draws, the convexity verdict and
+    the posterior then come by general routes; the other hooks opt into faster ones.
+    """
+
+    if TYPE_CHECKING:  # A subclass gives it as a field or as a property.
+
+        @property
+        def dim(self) -> int: ...
+
+    @abc.abstractmethod
+    def point_gauge(self, x: Array) -> Array:
+        """The gauge of one point, in JAX, with a finite gradient everywhere."""
+
+    def closed_log_volume(self) -> Array | None:
+        """Hook: log vol(K) by a formula that also works on traced parameters."""
+        return None
+
+    def measure_log_volume(self, seed: int) -> Estimate:
+        """Hook: log vol(K) where there is no formula."""
+        from gibbsprior.bodies.volume import general_log_volume
+
+        return general_log_volume(self, seed)
+
+    def decide_convexity(self, seed: int) -> Verdict:
+        """Hook: the convexity verdict, for a body that knows better than a search."""
+        from gibbsprior.bodies.convexity import general_convexity
+
+        return general_convexity(self, seed)
+
+    @property
+    def has_independent_draws(self) -> bool:
+        """Hook: whether ``draw`` is exact, rather than the end of Markov chains."""
+        return False
+
+    def draw(self, key: Array, count: int) -> Array:
+        """Hook: ``count`` points of the density ∝ exp(−‖x‖), of shape (count, dim), in JAX."""
+        from gibbsprior.bodies.draws import markov_draws
+
+        return markov_draws(self, key, count)
+
+    def structure(self) -> Structure | None:
+        """Hook: the form of the gauge, which picks the posterior's sampler."""
+        return None
+
+    def resized(self, shape: tuple[int, ...]) -> StarBody:
+        """Hook: the same regulariser for signals of another shape."""
+        raise ValueError(
+            f"{type(self).__name__} has a fixed dimension of {self.dim}, so it cannot describe "
+            f"signals of shape {shape}. Only the image families can be resized."
+        )
+
+    def gauge(self, x: Any) -> jax.Array:
+        """‖x‖_K = inf{t > 0 : x ∈ tK}, batched over leading axes, in the caller's precision."""
+        if jnp.shape(x := jnp.asarray(x, dtype=float))[-1:] != (self.dim,):
+            raise ValueError(f"Points must have shape (..., {self.dim}), but got {x.shape}.")
+        return _batched_gauge(to_jax(self), x)
+
+    def radial(self, u: Any) -> jax.Array:
+        """ρ_K(u) = 1/‖u‖_K, the distance to the boundary along a unit vector u."""
+        return 1 / self.gauge(u)
+
+    def gauge_rows(self, x: np.ndarray) -> np.ndarray:
+        """The gauge along the last axis, on NumPy float64 and in bounded memory."""
+        return map_rows(self.point_gauge, x)
+
+    def log_volume(self, seed: int = 0) -> Estimate:
+        """log vol(K), exact or with a standard error."""
+        return _log_volume(self, integer("seed", seed, 0))
+
+    def convexity(self, seed: int = 0) -> Verdict:
+        """Whether K is convex, with a witness when it is not."""
+        return _convexity(self, integer("seed", seed, 0))
+
+    def dilate(self, t: Any) -> StarBody:
+        """The body tK."""
+        return Dilate(self, Scaling(1 / positive("The dilation t", t), (self.dim,)))
+
+    def unit_volume(self) -> StarBody:
+        """The dilate of volume 1."""
+        return self.dilate(math.exp(-self.log_volume().value / self.dim))
+
+
+@eqx.filter_jit
+def _batched_gauge(body: StarBody, x: jax.Array) -> jax.Array:
+    return jnp.vectorize(body.point_gauge, signature="(d)->()")(x)
+
+
+@remembered
+@in_float64
+def _log_volume(body: StarBody, seed: int) -> Estimate:
+    closed = body.closed_log_volume()
+    return body.measure_log_volume(seed) if closed is None else Estimate(closed)
+
+
+@remembered
+@in_float64
+def _convexity(body: StarBody, seed: int) -> Verdict:
+    if body.dim == 1:
+        return Verdict(True, True, "a star body on the line is an interval")
+    return body.decide_convexity(seed)
+
+
+def require_body(value: Any, name: str = "body") -> StarBody:
+    """Refuse anything but a star body."""
+    if not isinstance(value, StarBody):
+        raise TypeError(
+            f"{name} must be a StarBody, such as LpBall(dim, p) or CustomBody(gauge, dim), but "
+            f"got {type(value).__name__}."
+        )
+    return value
+
+
+def with_gibbs_radii(body: StarBody, key: Array, points: Array) -> Array:
+    """Move points along their rays to gauges drawn from Gamma(d, 1).
+
+    Where the points have the directions of uniform points of K, the result has the law p_K.
+    """
+    radii = jax.random.gamma(key, body.dim, points.shape[:1])
+    return points * (radii / jax.vmap(body.point_gauge)(points))[:, None]
+
+
+class Pullback(StarBody):
+    """A body with the gauge ‖operator(x)‖ of another body, for an operator with no null space."""
+
+    body: StarBody
+    operator: Operator
+
+    @property
+    def dim(self) -> int:
+        return self.operator.shape[1]
+
+    @property
+    def is_square(self) -> bool:
+        """Whether this body is a linear image of the other, rather than a section of it."""
+        return self.operator.inverse() is not None
+
+    def point_gauge(self, x: Array) -> Array:
+        return self.body.point_gauge(self.operator.apply(x))
+
+    def closed_log_volume(self) -> Array | None:
+        inner = self.body.closed_log_volume() if self.is_square else None
+        return None if inner is None else inner - self.operator.log_abs_det()
+
+    def measure_log_volume(self, seed: int) -> Estimate:
+        if self.is_square:
+            return self.body.log_volume(seed) - self.operator.log_abs_det()
+        return super().measure_log_volume(seed)
+
+    def decide_convexity(self, seed: int) -> Verdict:
+        inner, inverse = self.body.convexity(seed), self.operator.inverse()
+        if inverse is None:
+            return inner if inner.holds else super().decide_convexity(seed)
+        if inner.witness is None:
+            return inner
+        a, b = inverse.apply_rows(np.stack(inner.witness))
+        return Verdict(inner.holds, inner.proved, inner.reason, (a, b))
+
+    @property
+    def has_independent_draws(self) -> bool:
+        return self.is_square and self.body.has_independent_draws
+
+    def draw(self, key: Array, count: int) -> Array:
+        inverse = self.operator.inverse()
+        if inverse is None:
+            return super().draw(key, count)
+        return jax.vmap(inverse.apply)(self.body.draw(key, count))
+
+    def structure(self) -> Structure | None:
+        inner = self.body.structure()
+        return None if inner is None else inner.after(self.operator)
+
+    def dilate(self, t: Any) -> StarBody:
+        scaled = self.operator.scaled(1 / positive("The dilation t", t))
+        return eqx.tree_at(lambda body: body.operator, self, scaled)
+
+
+class Dilate(Pullback):
+    """A body times a number, as ``StarBody.dilate`` returns it."""

@@ -1,0 +1,1 @@
+"""Distance, robustness and generalisation bounds, as mathematics on numbers."""

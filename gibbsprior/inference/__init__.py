@@ -1,0 +1,1 @@
+"""Likelihoods, the posterior, the choice of sampler and the conversion to ArviZ."""

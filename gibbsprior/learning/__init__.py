@@ -1,0 +1,1 @@
+"""The m-projection of a distribution or of examples."""

@@ -1,0 +1,223 @@
+"""The interface of a linear map, and products of maps."""
+
+from __future__ import annotations
+
+import abc
+import math
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gibbsprior.results.checks import require_memory
+from gibbsprior.results.precision import Array, map_rows
+
+
+class Operator(eqx.Module):
+    """A real linear map between flat vectors.
+
+    A subclass gives ``input_shape``, ``output_shape`` and ``apply``; the rest is derived. Signals
+    are flattened by rows. A map with complex output returns the real parts and then the imaginary
+    parts, so its flat output is twice the size of ``output_shape``.
+    """
+
+    if TYPE_CHECKING:  # A subclass gives each as a field or as a property.
+
+        @property
+        def input_shape(self) -> tuple[int, ...]: ...
+
+        @property
+        def output_shape(self) -> tuple[int, ...]: ...
+
+    @abc.abstractmethod
+    def apply(self, x: Array) -> Array:
+        """The image of one flat vector, in JAX."""
+
+    def adjoint(self, y: Array) -> Array:
+        """The transposed map on one flat vector, in JAX."""
+        (x,) = jax.linear_transpose(self.apply, jnp.zeros(self.shape[1], y.dtype))(y)
+        return x
+
+    @property
+    def is_complex(self) -> bool:
+        """Whether the output stands for complex numbers."""
+        return False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of the real matrix."""
+        return math.prod(self.output_shape) * (1 + self.is_complex), math.prod(self.input_shape)
+
+    def apply_rows(self, x: np.ndarray) -> np.ndarray:
+        """``apply`` along the last axis, on NumPy float64."""
+        return map_rows(self.apply, x)
+
+    def adjoint_rows(self, y: np.ndarray) -> np.ndarray:
+        """``adjoint`` along the last axis, on NumPy float64."""
+        return map_rows(self.adjoint, y)
+
+    def dense(self) -> np.ndarray:
+        """The real matrix."""
+        rows, columns = self.shape
+        require_memory(f"A dense {rows}×{columns} matrix", self.shape, "Use a smaller problem.")
+        if rows < columns:
+            return self.adjoint_rows(np.eye(rows))
+        return self.apply_rows(np.eye(columns)).T
+
+    def inverse(self) -> Operator | None:
+        """The inverse, if this map declares one; it then declares ``log_abs_det`` too."""
+        return None
+
+    def log_abs_det(self) -> Array:
+        """log |det| of a map that declares an inverse."""
+        raise TypeError(f"{type(self).__name__} declares no inverse.")
+
+    def gram_spectrum(self) -> np.ndarray | None:
+        """The eigenvalues of AᵀA on the ``fftn`` grid of ``input_shape``, if it is circulant.
+
+        A multiple of the identity returns one number, which suits every grid.
+        """
+        return None
+
+    def absolute(self) -> Operator | None:
+        """A map whose matrix is at least |this one's| in every entry, if a tight one is cheap."""
+        return None
+
+    def scaled(self, factor: Any) -> Operator:
+        """This map times a number."""
+        return Product(Scaling(factor, self.output_shape, self.is_complex), self)
+
+    def after(self, inner: Operator) -> Operator:
+        """The map x ↦ self(inner(x))."""
+        return Product(self, inner)
+
+    def __call__(self, signal: Any) -> np.ndarray:
+        """Measure signals of ``input_shape``, or flat ones, batched over leading axes."""
+        x, rank = np.asarray(signal, float), len(self.input_shape)
+        if x.shape[x.ndim - rank :] == self.input_shape:
+            x = x.reshape(*x.shape[: x.ndim - rank], self.shape[1])
+        elif x.shape[-1:] != (self.shape[1],):
+            raise ValueError(f"The operator takes shape {self.input_shape}, but got {x.shape}.")
+        y = self.apply_rows(x)
+        if self.is_complex:
+            real, imaginary = np.split(y, 2, axis=-1)
+            y = real + 1j * imaginary
+        return y.reshape(x.shape[:-1] + self.output_shape)
+
+    def __matmul__(self, other: Any) -> Any:
+        """Compose with an operator, or measure a signal."""
+        return self.after(other) if isinstance(other, Operator) else self(other)
+
+
+class Scaling(Operator):
+    """Multiplication of each entry by a number, or by one number for each entry."""
+
+    factor: Array
+    input_shape: tuple[int, ...] = eqx.field(static=True)
+    on_complex: bool = eqx.field(static=True)
+
+    def __init__(self, factor: Any, shape: tuple[int, ...], on_complex: bool = False) -> None:
+        self.factor = factor if isinstance(factor, jax.Array) else np.asarray(factor, float)
+        self.input_shape = shape
+        self.on_complex = on_complex
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.input_shape
+
+    @property
+    def is_complex(self) -> bool:
+        return self.on_complex
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        size = math.prod(self.input_shape) * (1 + self.on_complex)
+        return size, size
+
+    def apply(self, x: Array) -> Array:
+        return self.factor * x
+
+    def adjoint(self, y: Array) -> Array:
+        return self.factor * y
+
+    apply_rows, adjoint_rows = apply, adjoint
+
+    def absolute(self) -> Operator:
+        return Scaling(abs(self.factor), self.input_shape, self.on_complex)
+
+    def inverse(self) -> Operator:
+        return Scaling(1 / self.factor, self.input_shape, self.on_complex)
+
+    def log_abs_det(self) -> Array:
+        xp = self.factor.__array_namespace__()
+        return self.shape[0] * xp.mean(xp.log(abs(self.factor)))
+
+    def gram_spectrum(self) -> np.ndarray | None:
+        return np.asarray(self.factor**2) if self.factor.ndim == 0 else None
+
+    def scaled(self, factor: Any) -> Operator:
+        return Scaling(factor * self.factor, self.input_shape, self.on_complex)
+
+    def after(self, inner: Operator) -> Operator:
+        if self.factor.ndim == 0 and self.shape[1] == inner.shape[0]:
+            return inner.scaled(self.factor)
+        return Product(self, inner)
+
+
+class Product(Operator):
+    """The composition x ↦ outer(inner(x))."""
+
+    outer: Operator
+    inner: Operator
+
+    def __check_init__(self) -> None:
+        if self.outer.shape[1] != self.inner.shape[0]:
+            kind = "complex output" if self.inner.is_complex else "output"
+            raise ValueError(
+                f"Cannot compose: the outer operator takes shape {self.outer.input_shape}, but "
+                f"the inner one has {kind} of shape {self.inner.output_shape}."
+            )
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.inner.input_shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.outer.output_shape
+
+    @property
+    def is_complex(self) -> bool:
+        return self.outer.is_complex
+
+    def apply(self, x: Array) -> Array:
+        return self.outer.apply(self.inner.apply(x))
+
+    def adjoint(self, y: Array) -> Array:
+        return self.inner.adjoint(self.outer.adjoint(y))
+
+    def apply_rows(self, x: np.ndarray) -> np.ndarray:
+        return self.outer.apply_rows(self.inner.apply_rows(x))
+
+    def adjoint_rows(self, y: np.ndarray) -> np.ndarray:
+        return self.inner.adjoint_rows(self.outer.adjoint_rows(y))
+
+    def inverse(self) -> Operator | None:
+        outer, inner = self.outer.inverse(), self.inner.inverse()
+        return None if outer is None or inner is None else inner.after(outer)
+
+    def log_abs_det(self) -> Array:
+        return self.outer.log_abs_det() + self.inner.log_abs_det()
+
+    def gram_spectrum(self) -> np.ndarray | None:
+        outer, inner = self.outer.gram_spectrum(), self.inner.gram_spectrum()
+        return None if outer is None or inner is None or outer.ndim else outer * inner
+
+    def absolute(self) -> Operator | None:
+        outer, inner = self.outer.absolute(), self.inner.absolute()
+        return None if outer is None or inner is None else outer.after(inner)
+
+    def scaled(self, factor: Any) -> Operator:
+        return Product(self.outer.scaled(factor), self.inner)

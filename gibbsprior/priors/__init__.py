@@ -1,0 +1,1 @@
+"""A body as a NumPyro distribution."""

@@ -1,0 +1,163 @@
+"""The Gibbs density of a star body, as a NumPyro distribution."""
+
+from __future__ import annotations
+
+import copy
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution, constraints
+
+from gibbsprior.bodies.base import StarBody, require_body
+from gibbsprior.results.checks import is_traced, real_array, shape_tuple
+from gibbsprior.results.estimate import Estimate
+from gibbsprior.results.precision import Array, to_jax
+from gibbsprior.samplers.scale import FixedScale, ScaleLaw
+
+
+class _DeferredVolume:
+    """Holds the concrete body, so that its volume can be estimated inside a caller's trace."""
+
+    def __init__(self, body: StarBody) -> None:
+        self.body = body
+
+    def value(self) -> float:
+        if is_traced(self.body):
+            raise ValueError(
+                "This body's volume must be estimated, which cannot be done for traced "
+                "parameters. Build the prior outside the model, or use a body with an exact volume."
+            )
+        with jax.core.eval_context():
+            return self.body.log_volume().value
+
+
+class GibbsPrior(Distribution):
+    """The density p(x) = exp(−‖x − center‖_K) / (vol(K) Γ(d+1)) of a star body K.
+
+    Args:
+        body: K, which takes signals flattened by rows.
+        center: A signal or one number. None is the origin.
+        shape: The shape of a signal. By default it is the centre's, or flat.
+        scale: A ``RandomScale`` to mix the density over the dilates of K.
+        report: How the prior was obtained; ``fit`` and ``project`` set it.
+
+    ``sample`` is exact and independent when ``body.has_independent_draws``; otherwise each draw
+    is the end of a Markov chain. ``log_prob`` follows the caller's precision, and on first use
+    estimates the volume of a body that has no formula for it.
+    """
+
+    pytree_data_fields = ("body", "center", "scale")
+    pytree_aux_fields = ("_volume",)
+
+    report: Any = None
+    _volume: _DeferredVolume | float | None
+
+    def __init__(
+        self,
+        body: StarBody,
+        center: Any = None,
+        *,
+        shape: int | tuple[int, ...] | None = None,
+        scale: ScaleLaw | None = None,
+        report: Any = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.body = require_body(body)
+        center = real_array("center", 0.0 if center is None else center)
+        if shape is None:
+            shape = center.shape if center.ndim > 1 else body.dim
+        shape = shape_tuple("shape", shape)
+        if math.prod(shape) != body.dim:
+            raise ValueError(
+                f"A body in {body.dim} dimensions cannot have signals of shape {shape}."
+            )
+        if center.shape not in {(), shape, (body.dim,)}:
+            raise ValueError(
+                f"center must be one number or have shape {shape}, not {center.shape}."
+            )
+        self.center = center.reshape(shape) if center.ndim else center + np.zeros(shape)
+        if not isinstance(scale, ScaleLaw | None):
+            raise TypeError(f"scale must be None or RandomScale(a, b), but got {scale!r}.")
+        self.scale = FixedScale() if scale is None else scale
+        self.report = report
+        self._volume = _DeferredVolume(body) if body.closed_log_volume() is None else None
+        super().__init__(event_shape=shape, validate_args=validate_args)
+
+    @property
+    def support(self) -> constraints.Constraint:
+        return constraints.independent(constraints.real, len(self.event_shape))
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        """Draws of shape (*sample_shape, *signal shape)."""
+        body, center, scale = to_jax((self.body, self.center, self.scale))
+        points = _draw(body, scale, key, math.prod(sample_shape))
+        return center + points.reshape(tuple(sample_shape) + self.event_shape)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        """The normalised log density of signals, batched over leading axes."""
+        value = jnp.asarray(value, dtype=float)
+        batch = self._batch_of(value.shape)
+        center, scale = to_jax((self.center, self.scale))
+        gauge = self.body.gauge((value - center).reshape(*batch, self.body.dim))
+        log_volume: Array
+        if self._volume is None:
+            log_volume = self.body.closed_log_volume()
+        elif isinstance(self._volume, _DeferredVolume):
+            log_volume = self._volume.value()
+        else:
+            log_volume = self._volume
+        log_normalizer = jnp.asarray(log_volume + math.lgamma(self.body.dim + 1), dtype=float)
+        return -scale.energy(gauge, self.body.dim) - log_normalizer
+
+    def log_normalizer(self) -> Estimate:
+        """log(vol(K) Γ(d+1)), with the standard error that ``log_prob`` inherits."""
+        return self.body.log_volume() + math.lgamma(self.body.dim + 1)
+
+    def gauges(self, signals: Any) -> np.ndarray:
+        """‖x − center‖_K of signals, in NumPy float64 whatever JAX's precision."""
+        signals = real_array("signals", signals)
+        batch = self._batch_of(signals.shape)
+        return self.body.gauge_rows((signals - self.center).reshape(*batch, self.body.dim))
+
+    def log_density(self, signals: Any) -> np.ndarray:
+        """``log_prob`` in NumPy float64 whatever JAX's precision."""
+        return -self.scale.energy(self.gauges(signals), self.body.dim) - self.log_normalizer().value
+
+    def resized(self, shape: tuple[int, ...]) -> GibbsPrior:
+        """This image prior, for images of another shape."""
+        shape = shape_tuple("shape", shape)
+        if shape == self.event_shape:
+            return self
+        body = self.body.resized(shape)
+        if np.ptp(self.center) > 0:
+            raise ValueError("Only a prior whose center is one constant can be resized.")
+        return GibbsPrior(body, self.center.flat[0], shape=shape, scale=self.scale)
+
+    def without_estimated_volume(self) -> GibbsPrior:
+        """A copy whose ``log_prob`` leaves out the volume if that would have to be estimated."""
+        prior = copy.copy(self)
+        if self._volume is not None:
+            prior._volume = 0.0
+        return prior
+
+    def _batch_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        rank = len(self.event_shape)
+        if shape[-rank:] != self.event_shape:
+            raise ValueError(
+                f"This prior describes signals of shape {self.event_shape}, but got shape {shape}."
+            )
+        return shape[:-rank]
+
+    def __repr__(self) -> str:
+        scale = f"{self.scale!r}" if self.scale.is_random else "fixed scale"
+        return f"GibbsPrior({type(self.body).__name__}, shape={self.event_shape}, {scale})"
+
+
+@eqx.filter_jit
+def _draw(body: StarBody, scale: ScaleLaw, key: Array, count: int) -> jax.Array:
+    body_key, scale_key = jax.random.split(key)
+    return scale.draw(scale_key, jnp.zeros((count, 1))) * body.draw(body_key, count)

@@ -1,0 +1,1 @@
+"""Result types, errors, and the checks and conventions that every layer shares."""

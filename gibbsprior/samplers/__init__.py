@@ -1,0 +1,1 @@
+"""One algorithm a file. They take arrays, operators and functions, never bodies."""

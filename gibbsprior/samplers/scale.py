@@ -1,0 +1,78 @@
+"""Radial laws: how a prior's density falls with the gauge."""
+
+import abc
+from typing import ClassVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import gammaln
+from scipy import special
+
+from gibbsprior.results.checks import positive
+from gibbsprior.results.precision import Array
+
+
+class ScaleLaw(eqx.Module):
+    """The law of the dilate s in p(x) = E[exp(−‖x‖/s) / s^d] / (vol(K) Γ(d+1))."""
+
+    is_random: ClassVar[bool]
+
+    @abc.abstractmethod
+    def energy(self, gauge: Array, dim: int) -> Array:
+        """−log E[exp(−gauge/s) / s^dim], on NumPy or JAX arrays."""
+
+    @abc.abstractmethod
+    def slope(self, gauge: Array, dim: int) -> Array:
+        """The derivative of ``energy`` in the gauge, which is E[1/s | x]."""
+
+    @abc.abstractmethod
+    def draw(self, key: Array, gauge: Array = 0.0, dim: int = 0) -> Array:
+        """Draw s given a point with this gauge in ``dim`` dimensions; by default, from its law."""
+
+
+class FixedScale(ScaleLaw):
+    """s = 1: the density exp(−‖x‖) of the paper."""
+
+    is_random = False
+
+    def energy(self, gauge: Array, dim: int) -> Array:
+        return gauge
+
+    def slope(self, gauge: Array, dim: int) -> Array:
+        return 0 * gauge + 1
+
+    def draw(self, key: Array, gauge: Array = 0.0, dim: int = 0) -> Array:
+        return jnp.ones(jnp.shape(gauge))
+
+
+class RandomScale(ScaleLaw):
+    """A dilate s ~ InverseGamma(a, b), so that signals differ in contrast.
+
+    The density falls as (b + ‖x‖)^(−d−a). Its mean needs a > 1 and its variance a > 2.
+    """
+
+    a: Array
+    b: Array
+
+    is_random = True
+
+    def __init__(self, a: float, b: float) -> None:
+        self.a = positive("The random scale's a", a)
+        self.b = positive("The random scale's b", b)
+
+    def energy(self, gauge: Array, dim: int) -> Array:
+        in_jax = any(isinstance(value, jax.Array) for value in (gauge, self.a, self.b))
+        xp, log_gamma = (jnp, gammaln) if in_jax else (np, special.gammaln)
+        constant = dim * xp.log(self.b) + log_gamma(self.a) - log_gamma(dim + self.a)
+        return (dim + self.a) * xp.log1p(gauge / self.b) + constant
+
+    def slope(self, gauge: Array, dim: int) -> Array:
+        return (dim + self.a) / (self.b + gauge)
+
+    def draw(self, key: Array, gauge: Array = 0.0, dim: int = 0) -> Array:
+        return (self.b + gauge) / jax.random.gamma(key, self.a + dim, jnp.shape(gauge))
+
+    def __repr__(self) -> str:
+        return f"RandomScale(a={self.a}, b={self.b})"
