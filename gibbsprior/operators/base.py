@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import abc
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.results.checks import require_memory
 from gibbsprior.results.precision import Array, map_rows
+
+
+def transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], y: Array) -> Array:
+    """The transpose of a linear JAX function of arrays of ``shape``, applied to ``y``."""
+    (x,) = jax.linear_transpose(linear, jax.ShapeDtypeStruct(shape, y.dtype))(y)
+    return x
+
+
+def as_stored(value: Any) -> Array:
+    """A number as an array, which unlike a float is an argument of compiled code."""
+    return value if isinstance(value, jax.Array) else np.asarray(value, float)
 
 
 class Operator(eqx.Module):
@@ -37,12 +48,16 @@ class Operator(eqx.Module):
 
     def adjoint(self, y: Array) -> Array:
         """The transposed map on one flat vector, in JAX."""
-        (x,) = jax.linear_transpose(self.apply, jnp.zeros(self.shape[1], y.dtype))(y)
-        return x
+        return transposed(self.apply, (self.shape[1],), y)
 
     @property
     def is_complex(self) -> bool:
         """Whether the output stands for complex numbers."""
+        return False
+
+    @property
+    def is_circulant(self) -> bool:
+        """Whether the map commutes with periodic shifts of the signal."""
         return False
 
     @property
@@ -119,7 +134,7 @@ class Scaling(Operator):
     on_complex: bool = eqx.field(static=True)
 
     def __init__(self, factor: Any, shape: tuple[int, ...], on_complex: bool = False) -> None:
-        self.factor = factor if isinstance(factor, jax.Array) else np.asarray(factor, float)
+        self.factor = as_stored(factor)
         self.input_shape = shape
         self.on_complex = on_complex
 
@@ -130,6 +145,10 @@ class Scaling(Operator):
     @property
     def is_complex(self) -> bool:
         return self.on_complex
+
+    @property
+    def is_circulant(self) -> bool:
+        return self.factor.ndim == 0
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -192,6 +211,14 @@ class Product(Operator):
     def is_complex(self) -> bool:
         return self.outer.is_complex
 
+    @property
+    def is_circulant(self) -> bool:
+        return self.outer.is_circulant and self.inner.is_circulant and self._shares_grid
+
+    @property
+    def _shares_grid(self) -> bool:
+        return self.outer.input_shape == self.inner.input_shape
+
     def apply(self, x: Array) -> Array:
         return self.outer.apply(self.inner.apply(x))
 
@@ -213,7 +240,10 @@ class Product(Operator):
 
     def gram_spectrum(self) -> np.ndarray | None:
         outer, inner = self.outer.gram_spectrum(), self.inner.gram_spectrum()
-        return None if outer is None or inner is None or outer.ndim else outer * inner
+        if outer is None or inner is None:
+            return None
+        commutes = self.inner.is_circulant and self._shares_grid
+        return outer * inner if commutes or not outer.ndim else None
 
     def absolute(self) -> Operator | None:
         outer, inner = self.outer.absolute(), self.inner.absolute()

@@ -1,0 +1,105 @@
+"""Differences between neighbouring entries, completed by the mean."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from gibbsprior.operators.base import Operator, as_stored
+from gibbsprior.results.precision import Array
+
+Window = tuple[slice, ...]
+
+
+class Differences(Operator):
+    """x ↦ weight·(the forward differences along each axis, then mean_weight·mean x).
+
+    Nothing wraps around the edges and no row is zero. The mean removes the null space.
+
+    Attributes:
+        by_pixel: Order the rows so that ``blocks`` groups the differences that start at one pixel.
+        sign: −1 for differences; +1 for the sums that make up ``absolute``.
+    """
+
+    weight: Array
+    mean_weight: Array
+    input_shape: tuple[int, ...] = eqx.field(static=True)
+    by_pixel: bool = eqx.field(static=True, default=False)
+    sign: int = eqx.field(static=True, default=-1)
+
+    def _regions(self) -> list[tuple[Window, tuple[int, ...]]]:
+        """Boxes of pixels, each with the axes along which it is differenced."""
+        rank = len(self.input_shape)
+        long_axes = [axis for axis, n in enumerate(self.input_shape) if n > 1]
+        # A pixel on a far edge has fewer differences, so each edge is a box of its own.
+        sizes, rest = (range(rank, 0, -1), slice(-1, None)) if self.by_pixel else ([1], slice(None))
+        return [
+            (tuple(slice(-1) if axis in axes else rest for axis in range(rank)), axes)
+            for size in sizes
+            for axes in itertools.combinations(long_axes, size)
+        ]
+
+    @property
+    def blocks(self) -> tuple[tuple[int, int], ...]:
+        """The rows as (size, count) blocks of groups, with the single rows last."""
+        pixels = np.broadcast_to(0, self.input_shape)
+        blocks = [(len(axes), pixels[box].size) for box, axes in self._regions()]
+        singles = sum(count for size, count in blocks if size == 1) + 1
+        return (*(block for block in blocks if block[0] > 1), (1, singles))
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (sum(size * count for size, count in self.blocks),)
+
+    def apply(self, x: Array) -> Array:
+        signal = x.reshape(self.input_shape)
+        parts = [
+            (signal[(*box[:axis], slice(1, None), *box[axis + 1 :])] + self.sign * signal[box])
+            for box, axes in self._regions()
+            for axis in axes
+        ]
+        parts.append(self.mean_weight * x.mean())
+        return jnp.concatenate([(self.weight * part).ravel() for part in parts])
+
+    def inverse(self) -> Operator | None:
+        is_chain = max(self.input_shape) == math.prod(self.input_shape)
+        return _RunningSum(self) if is_chain and self.sign < 0 else None
+
+    def log_abs_det(self) -> Array:
+        xp = self.weight.__array_namespace__()
+        return self.shape[1] * xp.log(abs(self.weight)) + xp.log(self.mean_weight)
+
+    def absolute(self) -> Operator:
+        return Differences(abs(self.weight), self.mean_weight, self.input_shape, self.by_pixel, 1)
+
+    def scaled(self, factor: Any) -> Operator:
+        return eqx.tree_at(lambda operator: operator.weight, self, as_stored(factor * self.weight))
+
+
+class _RunningSum(Operator):
+    """The inverse of the differences along a chain."""
+
+    differences: Differences
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.differences.output_shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.differences.input_shape
+
+    def apply(self, x: Array) -> Array:
+        path = jnp.cumsum(jnp.pad(x[:-1], (1, 0)))
+        return (path - path.mean() + x[-1] / self.differences.mean_weight) / self.differences.weight
+
+    def inverse(self) -> Operator:
+        return self.differences
+
+    def log_abs_det(self) -> Array:
+        return -self.differences.log_abs_det()
