@@ -1,0 +1,93 @@
+"""The Kullback–Leibler divergence from a distribution to a Gibbs prior."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gibbsprior.learning.sources.base import Source
+from gibbsprior.learning.sources.convert import as_source
+from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.results.checks import integer
+from gibbsprior.results.estimate import Estimate
+from gibbsprior.results.precision import BLOCK_ENTRIES, in_float64
+
+_BATCHES = 16
+_TOLERANCE = 2e-3
+
+
+@in_float64
+def kl_divergence(P: Any, prior: GibbsPrior, *, dim: Any = None, seed: int = 0) -> Estimate:
+    """KL(P‖prior) = E_P[log p − log prior], in nats.
+
+    It is exact for a Gaussian P with an ellipsoid, ℓ1 or group prior, and for P = ψ(‖x‖) with a
+    dilate of its own body. Otherwise it is a mean over draws of P. The standard error includes
+    those of the prior's volume and of an unnormalised P's constant.
+
+    Args:
+        P: Anything that ``project`` takes.
+        prior: A ``GibbsPrior`` on signals of the same size.
+        dim: The shape of the argument of a log density. By default it is the prior's.
+        seed: Seeds the draws.
+    """
+    if not isinstance(prior, GibbsPrior):
+        raise TypeError(f"prior must be a GibbsPrior, but got {type(prior).__name__}.")
+    source = source_for(P, prior, dim, integer("seed", seed, 0))
+    if not (source.has_mean or prior.scale.is_random):
+        return Estimate(math.inf, 0.0, "infinite, as P has no finite mean")
+    entropy, mean_gauge = source.entropy(), None
+    if entropy is not None and not prior.scale.is_random:
+        mean_gauge = source.closed_cross_gauge(prior.body, prior.center.ravel())
+    if entropy is None or mean_gauge is None:
+        unnormalised = _mean_log_ratio(source, prior, seed)
+    else:
+        unnormalised = Estimate(mean_gauge - entropy)
+    constant = Estimate(0.0, source.normalizer_error, "limited by P's estimated normaliser")
+    total = unnormalised + prior.log_normalizer() + constant
+    return Estimate(max(total.value, 0.0), total.stderr, total.method)
+
+
+def source_for(P: Any, prior: GibbsPrior, dim: Any, seed: int) -> Source:
+    """``P`` as a source on the signals of ``prior``."""
+    source = as_source(P, prior.event_shape if dim is None else dim, seed)
+    shapes = {shape for shape in (source.shape, prior.event_shape) if len(shape) > 1}
+    if source.dim != prior.body.dim or len(shapes) > 1:
+        raise ValueError(
+            f"P describes signals of shape {source.shape}, but the prior describes signals of "
+            f"shape {prior.event_shape}."
+        )
+    return source
+
+
+def _mean_log_ratio(source: Source, prior: GibbsPrior, seed: int) -> Estimate:
+    """E[log p + the prior's energy], from batches of draws until it is precise."""
+    size = min(4096, max(BLOCK_ENTRIES // source.dim, 16))
+    ratios = np.empty(0)
+    for batch_seed in np.random.default_rng(seed).integers(2**31, size=_BATCHES).tolist():
+        points = source.sample(size, batch_seed)
+        gauges = prior.body.gauge_rows(points - prior.center.ravel())
+        terms = source.log_density(points) + prior.scale.energy(gauges, source.dim)
+        # Rounding can put a draw on the edge of the support, where the density has no value.
+        ratios = np.append(ratios, terms[np.isfinite(terms)])
+        if len(ratios) < 0.99 * size:
+            raise ValueError(
+                "P's log density is not finite at its own draws. Check its parameters."
+            )
+        if (stderr := error_of_mean(ratios)) < _TOLERANCE:
+            break
+    return Estimate(ratios.mean(), stderr, f"mean over {len(ratios):,} draws")
+
+
+def error_of_mean(terms: np.ndarray) -> float:
+    """The standard error of a mean, widened for the part of a heavy upper tail that went unseen.
+
+    Hill's estimate k of the tail's shape gives the mean excess beyond the largest term. It is
+    negligible unless the variance is infinite (k > 1/2), and infinite when the mean is (k ≥ 1).
+    """
+    stderr = terms.std(ddof=1) / math.sqrt(len(terms))
+    excess = np.sort(terms)[-math.isqrt(len(terms)) :] - np.median(terms)
+    if excess[0] <= stderr:
+        return stderr
+    k = np.log(excess[1:] / excess[0]).mean()
+    largest = excess[0] * len(excess) ** k
+    return math.hypot(stderr, largest / (1 - k) / len(terms)) if k < 1 else math.inf

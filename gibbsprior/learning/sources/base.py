@@ -1,0 +1,111 @@
+"""The interface of a data source: the distribution P that is projected."""
+
+from __future__ import annotations
+
+import abc
+import math
+from typing import TYPE_CHECKING
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from gibbsprior.bodies.base import StarBody
+from gibbsprior.results.precision import BLOCK_ENTRIES, Array, in_float64, map_rows, to_jax
+
+if TYPE_CHECKING:
+    from gibbsprior.learning.sources.rays import Rays
+
+Box = tuple[np.ndarray, np.ndarray]
+"""The lower and upper limits of each coordinate."""
+
+
+class Source(eqx.Module):
+    """A probability density on signals of ``shape``. Its methods take flat vectors."""
+
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+    @property
+    def dim(self) -> int:
+        return math.prod(self.shape)
+
+    @abc.abstractmethod
+    def point_log_density(self, x: Array) -> Array:
+        """The normalised log density of one point, in JAX; −∞ outside the support."""
+
+    @abc.abstractmethod
+    def draw(self, key: Array, count: int) -> Array:
+        """Draws of shape (count, dim), in JAX."""
+
+    def location(self) -> np.ndarray:
+        """The default centre: the mean, or the point that the density's contours surround."""
+        return self.sample(2**16, 0).mean(axis=0)
+
+    @property
+    def has_mean(self) -> bool:
+        """Hook: False if E‖x‖ is known to be infinite."""
+        return True
+
+    @property
+    def is_log_concave(self) -> bool:
+        """Hook: True only if that is a theorem."""
+        return False
+
+    @property
+    def is_continuous(self) -> bool:
+        """Hook: True only if the density is known to have no jump inside its box."""
+        return False
+
+    @property
+    def normalizer_error(self) -> float:
+        """Hook: the standard error of the constant in the log density."""
+        return 0.0
+
+    def box(self) -> Box | None:
+        """Hook: limits outside which the density is zero."""
+        return None
+
+    def entropy(self) -> float | None:
+        """Hook: −E log p, where there is a formula."""
+        return None
+
+    def closed_projection(self, center: np.ndarray) -> StarBody | None:
+        """Hook: the fitted body about ``center``, where there is a formula."""
+        return None
+
+    def closed_cross_gauge(self, body: StarBody, center: np.ndarray) -> float | None:
+        """Hook: E‖x − center‖ in the gauge of ``body``, where there is a formula."""
+        return None
+
+    def rays(self, center: np.ndarray) -> Rays:
+        """Hook: the integrals of this density along the rays from ``center``."""
+        from gibbsprior.learning.sources.survey import surveyed_rays
+
+        return surveyed_rays(self, center)
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        """The log density along the last axis, on NumPy float64."""
+        return map_rows(self.point_log_density, x)
+
+    @in_float64
+    def sample(self, count: int, seed: int) -> np.ndarray:
+        """Draws of shape (count, dim), in NumPy float64."""
+        size = min(4096, max(BLOCK_ENTRIES // self.dim, 1))
+        source, key = to_jax(self), jax.random.key(seed)
+        blocks = [_draw(source, key, np.array(i), size) for i in range(-(-count // size))]
+        return np.concatenate(blocks)[:count]
+
+
+@eqx.filter_jit
+def _draw(source: Source, key: Array, block: Array, count: int) -> Array:
+    return source.draw(jax.random.fold_in(key, block), count)
+
+
+def require_mean(source: Source) -> None:
+    """Refuse a source that breaks the first condition of Theorem 3."""
+    if not source.has_mean:
+        raise ValueError(
+            "Theorem 3 needs a finite mean, E‖x‖ < ∞, but this distribution's tails are too heavy "
+            "(as a Cauchy's are), so every fixed-scale Gibbs density is infinitely far from it. "
+            'Use lighter tails, or fit(draws, scale="random").'
+        )

@@ -1,0 +1,35 @@
+"""Whatever a user gives as a distribution, as a ``Source``."""
+
+import math
+from typing import Any
+
+from numpyro.distributions import Distribution
+
+from gibbsprior.learning.sources.base import Source
+from gibbsprior.learning.sources.from_numpyro import numpyro_source
+from gibbsprior.learning.sources.from_scipy import is_from_scipy, scipy_source
+from gibbsprior.results.checks import is_traced, shape_tuple
+
+
+def as_source(P: Any, dim: Any = None, seed: int = 0) -> Source:
+    """``P`` as a source. ``dim``, a length or a shape, is needed for a log density."""
+    shape = None if dim is None else shape_tuple("dim", dim)
+    if is_traced(P):
+        raise TypeError("P must have concrete parameters. Call this outside jit, grad and vmap.")
+    if isinstance(P, Source):
+        source = P
+    elif isinstance(P, Distribution):
+        source = numpyro_source(P)
+    elif is_from_scipy(P):
+        source = scipy_source(P)
+    else:
+        raise TypeError(
+            "P must be a NumPyro distribution, a frozen SciPy distribution or a JAX log density, "
+            f"but got {type(P).__name__}. For examples, use fit."
+        )
+    if shape is not None and math.prod(shape) != source.dim:
+        raise ValueError(
+            f"P describes signals of shape {source.shape}, but shape {shape} was expected. For "
+            "independent coordinates, give P an array of parameters."
+        )
+    return source

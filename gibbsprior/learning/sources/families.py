@@ -1,0 +1,31 @@
+"""The named families that are contoured, from parameters that are already broadcast."""
+
+import math
+
+import numpy as np
+
+from gibbsprior.bodies.linear import Ellipsoid
+from gibbsprior.learning.sources.base import Source
+from gibbsprior.learning.sources.contoured import Contoured, scaled_ball
+from gibbsprior.learning.sources.gaussian import Gaussian
+from gibbsprior.learning.sources.profiles import Flat, PowerLaw, Stretched
+from gibbsprior.results.checks import positive, real_array
+
+
+def independent_powers(loc: np.ndarray, scale: np.ndarray, p: float) -> Source:
+    """The density ∝ exp(−Σ |z_i|^p / p) of z = (x − loc)/scale: Laplace, normal or uniform."""
+    loc = real_array("The distribution's location", loc)
+    ball = scaled_ball(positive("The distribution's scale", scale, None), p)
+    if p == 2:
+        return Gaussian(ball, loc)
+    return Contoured(ball, Flat(loc.size) if p == math.inf else Stretched(loc.size, p), loc)
+
+
+def elliptical(loc: np.ndarray, factor: np.ndarray, df: float = math.inf) -> Source:
+    """The Gaussian, or Student's t, whose scale matrix is factor·factorᵀ."""
+    loc = real_array("The distribution's location", loc)
+    factor = real_array("The factor of the covariance, which must be positive definite,", factor)
+    if df == math.inf:
+        return Gaussian(Ellipsoid(factor), loc)
+    df = float(positive("The degrees of freedom", df))
+    return Contoured(Ellipsoid(factor * math.sqrt(df)), PowerLaw(loc.size, 2.0, df), loc)
