@@ -1,0 +1,1 @@
+"""The families of bodies that ``fit`` can learn, one a file."""

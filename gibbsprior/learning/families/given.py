@@ -1,0 +1,42 @@
+"""The dilate of a body that the caller gives."""
+
+import math
+
+import numpy as np
+
+from gibbsprior.bodies.base import StarBody
+from gibbsprior.learning.dilate import fit_dilate
+from gibbsprior.learning.examples import blocks, flat_rows
+from gibbsprior.learning.report import FitReport, random_scale_gain
+from gibbsprior.priors.gibbs import GibbsPrior
+
+
+def fit_given_body(
+    examples: np.ndarray,
+    body: StarBody,
+    center: np.ndarray | None,
+    weights: np.ndarray | None,
+    random: bool,
+) -> GibbsPrior:
+    """The best dilate about ``center``, by default the origin. It needs no volume."""
+    count, shape = len(examples), examples.shape[1:]
+    if math.prod(shape) != body.dim:
+        raise ValueError(
+            f"The body has {body.dim} dimensions, but each example has shape {shape}. Put the "
+            f"examples along the first axis of X, with {body.dim} entries in each."
+        )
+    center = np.zeros(body.dim) if center is None else center
+    gauges = np.concatenate(
+        [body.gauge_rows(flat_rows(examples, part) - center) for part in blocks(count, body.dim)]
+    )
+    dilation = fit_dilate(gauges, body.dim, random=random, weights=weights)
+    report = FitReport(
+        f"the dilate of {type(body).__name__}",
+        count,
+        body.dim,
+        scale_gain=random_scale_gain(gauges, body.dim, weights) if count > 1 else None,
+        notes=dilation.limits,
+    )
+    return GibbsPrior(
+        body.dilate(dilation.factor), center, shape=shape, scale=dilation.law, report=report
+    )

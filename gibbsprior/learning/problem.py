@@ -1,0 +1,142 @@
+"""What every family is given: whitened examples, folds, and the caller's choices."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from tqdm import tqdm
+
+from gibbsprior.learning.dilate import Dilation, fit_dilate
+from gibbsprior.learning.examples import flat_rows
+from gibbsprior.learning.whitening import NOISE_FLOOR, Frame, Sample, measure_frame
+
+POOL_ROWS = 2**16
+"""Candidates are compared on at most this many examples."""
+
+_POOL_ENTRIES = 2**24
+_ENOUGH_HELD_OUT = 1000
+_LARGEST_FOLD = 4096
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A split of the pool. ``place`` says where the held-out examples lie in it."""
+
+    training: Sample
+    held_out: Sample
+    place: slice
+
+
+@dataclass(frozen=True)
+class Problem:
+    """One call of ``fit``.
+
+    Attributes:
+        shape: The shape of a signal.
+        frame: The whitening map.
+        pool: Distinct examples in random order and in memory: all of them, unless they are many.
+        everything: All examples.
+        folds: Splits of the pool, whose held-out parts together are its first rows.
+        random: Whether the scale is random.
+        shrinkage: The caller's shrinkage, or None to choose it.
+        seed: The caller's seed.
+        bar: Counts the optimisers' steps.
+    """
+
+    shape: tuple[int, ...]
+    frame: Frame
+    pool: Sample
+    everything: Sample
+    folds: tuple[Fold, ...]
+    random: bool
+    shrinkage: float | None
+    seed: int
+    bar: tqdm
+
+    @property
+    def dim(self) -> int:
+        """The number of entries in a signal."""
+        return self.pool.dim
+
+    @property
+    def floor(self) -> float:
+        """The noise on held-out examples, which all candidates share."""
+        return NOISE_FLOOR if self.shrinkage is None else min(self.shrinkage, NOISE_FLOOR)
+
+    @property
+    def held_out_shares(self) -> np.ndarray:
+        """The weights of all folds' held-out examples, in order."""
+        shares = self.pool.shares[: self.folds[-1].place.stop]
+        return shares / shares.sum()
+
+    def dilation(
+        self, gauges: np.ndarray, shares: np.ndarray, start: Dilation | None = None
+    ) -> Dilation:
+        """The best dilate, with the kind of scale that the caller chose."""
+        return fit_dilate(gauges, self.dim, random=self.random, weights=shares, start=start)
+
+
+def pose(
+    examples: np.ndarray,
+    weights: np.ndarray | None,
+    center: np.ndarray | None,
+    *,
+    random: bool,
+    shrinkage: float | None,
+    seed: int,
+    bar: tqdm,
+) -> Problem:
+    """Whiten, pool and split checked examples. ``center=None`` takes their mean."""
+    shares = np.ones(len(examples)) if weights is None else weights
+    shares = shares / shares.sum()
+    frame = measure_frame(examples, shares, center)
+    dim, rng = len(frame.center), np.random.default_rng(seed)
+    if shrinkage == 0 and frame.rank < dim:
+        raise ValueError(
+            f"The examples span {frame.rank} of {dim} dimensions, so without shrinkage the body "
+            "would be flat. Use shrinkage='auto', or a number above 0."
+        )
+    index, room = np.flatnonzero(shares), min(POOL_ROWS, _POOL_ENTRIES // dim)
+    fits = len(index) <= room
+    if not fits:
+        index = np.sort(rng.choice(index, room, replace=False))
+    rows, merged = _distinct(flat_rows(examples, index), shares[index])
+    if len(rows) < 2:
+        raise ValueError(
+            "Learning a body's shape needs at least 2 different examples, but X has 1. Give more, "
+            "or pass a body as the family to fit its dilate alone."
+        )
+    if len(rows) == 2 and center is None and shrinkage is None:
+        shrinkage = 1.0  # Each is the other's mirror image, so neither can be held out.
+    order = rng.permutation(len(rows))
+    pool = Sample(frame.whiten(rows[order]), merged[order] / merged.sum())
+    everything = pool if fits else Sample(examples, shares, frame)
+    folds = _split(pool, recenter=center is None)
+    return Problem(examples.shape[1:], frame, pool, everything, folds, random, shrinkage, seed, bar)
+
+
+def _distinct(rows: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Merge repeated rows, which would otherwise be trained on and held out at once."""
+    keys = np.ascontiguousarray(rows + 0.0).view(f"V{8 * rows.shape[1]}").ravel()
+    _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+    order = np.argsort(first)
+    return rows[first[order]], np.bincount(group, shares)[order]
+
+
+def _split(pool: Sample, recenter: bool) -> tuple[Fold, ...]:
+    count = len(pool)
+    # Few examples miss each one that is held out, so they are cut finer.
+    pieces = min(10 if count < 50 else 5, count)
+    size = min(count / pieces, _LARGEST_FOLD)
+    folds = []
+    for i in range(min(pieces, math.ceil(_ENOUGH_HELD_OUT / size))):
+        place = slice(round(i * size), round((i + 1) * size))
+        training, held_out = pool.take(np.delete(np.arange(count), place)), pool.take(place)
+        # The mean of all examples would put part of the held-out ones in the others' span.
+        if recenter and len(training) > 1:
+            mean = training.shares @ training.rows
+            training, held_out = training.shifted(mean), held_out.shifted(mean)
+        folds.append(Fold(training, held_out, place))
+    return tuple(folds)

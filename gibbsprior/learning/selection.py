@@ -1,0 +1,98 @@
+"""The choice among candidates, and the prior that the chosen one becomes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gibbsprior.learning.dilate import Dilation
+from gibbsprior.learning.families.union import try_ellipsoids
+from gibbsprior.learning.problem import Problem
+from gibbsprior.learning.report import Candidate, FitReport, random_scale_gain
+from gibbsprior.learning.validation import Model, Trial, weighted_mean
+from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.results.estimate import Estimate
+
+UNION_SIZES = (2, 4, 8, 16, 32)
+"""The sizes that are tried, until one fails to beat the last."""
+
+
+def try_unions(problem: Problem, ellipsoid: Trial) -> list[Trial]:
+    """Unions of doubling size, for as long as they gain and the examples can support them."""
+    trials = [ellipsoid]
+    for size in UNION_SIZES:
+        if len(problem.pool) < size * max(problem.dim / 2, 5):
+            break
+        trials.append(try_ellipsoids(problem, size))
+        lead = _lead(problem, trials[-1], trials[-2])
+        if lead.value <= lead.stderr:
+            break
+    return trials[1:]
+
+
+def choose(problem: Problem, trials: Sequence[Trial]) -> Trial:
+    """The first of the trials, in order of simplicity, that the best does not clearly beat."""
+    if len(trials) == 1:
+        return trials[0]
+    best = _best(problem, trials)
+    return next(t for t in trials if (lead := _lead(problem, best, t)).value <= lead.stderr)
+
+
+def finish(problem: Problem, chosen: Trial, trials: Sequence[Trial], count: int) -> GibbsPrior:
+    """Refit the chosen candidate on all ``count`` examples, and report on every trial."""
+    model, sample = chosen.refit(), problem.everything
+    gauges = model.gauges(sample, chosen.shrinkage)
+    trained = problem.dilation(gauges, sample.shares)
+    dilation = _widened(problem, chosen, model, trained) if chosen.shrinkage else trained
+    scored = [trial for trial in trials if trial.scores is not None]
+    candidates = tuple(_describe(problem, t, _best(problem, scored), t is chosen) for t in scored)
+    convex = [candidate.behind_best for candidate in candidates if candidate.convex]
+    report = FitReport(
+        chosen.family,
+        count,
+        problem.dim,
+        chosen.components,
+        model.outcome.converged,
+        model.outcome.iterations,
+        chosen.shrinkage,
+        widening=dilation.factor / trained.factor,
+        held_out=next((c.held_out for c in candidates if c.chosen), None),
+        candidates=candidates,
+        convexity_price=min(convex, key=float) if 0 < len(convex) < len(candidates) else None,
+        scale_gain=random_scale_gain(gauges, problem.dim, sample.shares),
+        notes=model.outcome.limits + dilation.limits,
+    )
+    body, center = model.body(problem.frame, dilation.factor), problem.frame.center
+    return GibbsPrior(body, center, shape=problem.shape, scale=dilation.law, report=report)
+
+
+def _widened(problem: Problem, trial: Trial, model: Model, trained: Dilation) -> Dilation:
+    """Add what the gauges of examples gain, in size and spread, from being held out."""
+    shares = problem.held_out_shares
+    same_examples = problem.pool.take(slice(len(shares)))
+    seen = problem.dilation(model.gauges(same_examples, trial.shrinkage), shares)
+    unseen = problem.dilation(trial.gauges, shares)
+    factor = trained.factor * max(unseen.factor / seen.factor, 1)
+    a = 1 / (1 / trained.a + max(1 / unseen.a - 1 / seen.a, 0)) if problem.random else np.inf
+    return Dilation(factor, a, trained.limits)
+
+
+def _scores(trial: Trial) -> np.ndarray:
+    assert trial.scores is not None
+    return trial.scores
+
+
+def _best(problem: Problem, trials: Sequence[Trial]) -> Trial:
+    return max(trials, key=lambda trial: problem.held_out_shares @ _scores(trial))
+
+
+def _lead(problem: Problem, first: Trial, second: Trial) -> Estimate:
+    differences = _scores(first) - _scores(second)
+    return weighted_mean(differences, problem.held_out_shares, "paired held-out differences")
+
+
+def _describe(problem: Problem, trial: Trial, best: Trial, chosen: bool) -> Candidate:
+    held_out = weighted_mean(_scores(trial), problem.held_out_shares, "held-out examples")
+    behind = _lead(problem, best, trial)
+    return Candidate(
+        trial.family, trial.components, trial.convex, trial.shrinkage, held_out, behind, chosen
+    )

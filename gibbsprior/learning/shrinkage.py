@@ -1,0 +1,50 @@
+"""The choice of shrinkage by held-out likelihood."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gibbsprior.bodies.lp import LpBall
+from gibbsprior.learning.families.ellipsoids import Ellipsoids, soft_minimum, volume_shares
+from gibbsprior.learning.problem import Problem
+from gibbsprior.learning.validation import held_out_scores
+from gibbsprior.learning.whitening import NOISE_FLOOR, Sample
+
+LEVELS = NOISE_FLOOR * 10 ** (np.arange(28) / 6)
+"""The shrinkages that are tried, from the floor to about 3."""
+
+
+def choose_shrinkage(problem: Problem, models: Sequence[Ellipsoids]) -> float:
+    """The level at which one more step of each fold's model best explains its held-out examples.
+
+    Noise only shifts the eigenvalues of a scatter matrix, so one decomposition serves all levels.
+    """
+    pairs = zip(models, problem.folds, strict=True)
+    paths = [_path(problem, model, fold.held_out) for model, fold in pairs]
+    gauges = np.concatenate([gauges for gauges, _ in paths], axis=1)
+    volumes = np.stack([volumes for _, volumes in paths], axis=1)
+    means, dilation = [], None
+    for level_gauges, level_volumes in zip(gauges, volumes, strict=True):
+        scores, dilation = held_out_scores(problem, level_gauges, level_volumes, dilation)
+        means.append(problem.held_out_shares @ scores)
+    return float(LEVELS[np.argmax(means)])
+
+
+def _path(problem: Problem, model: Ellipsoids, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
+    """The held-out gauges, of shape (levels, examples), and the log volume at each level."""
+    dim, back = problem.dim, problem.frame.inverse_root
+    values, axes = np.linalg.eigh(back @ model.scatter.matrices @ back)
+    # From here on the axes are (components, levels, directions or examples).
+    added = model.scatter.masses[:, None] * LEVELS**2
+    values = np.maximum(values, 0)[:, None] + added[..., None]
+    values /= volume_shares(np.log(values).sum(axis=2), dim)[..., None]
+    rows = sample.rows @ back
+    squares = np.stack(
+        [
+            (1 / v) @ ((rows @ u) ** 2 + problem.floor**2).T
+            for v, u in zip(values, axes, strict=True)
+        ]
+    )
+    unit = LpBall(dim, 2).closed_log_volume() - np.linalg.slogdet(back)[1]
+    volumes = np.logaddexp.reduce(np.log(values).sum(axis=2) / 2, axis=0) + unit
+    return soft_minimum(squares, dim)[0], volumes
