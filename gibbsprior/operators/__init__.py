@@ -3,5 +3,18 @@
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_operator
 from gibbsprior.operators.convolution import Convolution, gaussian_kernel
+from gibbsprior.operators.sampling import Downsampling, Mask, SubsampledFourier
+from gibbsprior.operators.tomography import ParallelBeam
+from gibbsprior.operators.wavelet import Wavelet
 
-__all__ = ["Convolution", "Operator", "as_operator", "gaussian_kernel"]
+__all__ = [
+    "Convolution",
+    "Downsampling",
+    "Mask",
+    "Operator",
+    "ParallelBeam",
+    "SubsampledFourier",
+    "Wavelet",
+    "as_operator",
+    "gaussian_kernel",
+]

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from gibbsprior.results.checks import require_memory
-from gibbsprior.results.precision import Array, map_rows
+from gibbsprior.results.checks import is_traced, real_array, require_memory
+from gibbsprior.results.precision import Array, map_rows, to_jax
 
 
 def transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], y: Array) -> Array:
@@ -76,10 +77,15 @@ class Operator(eqx.Module):
     def dense(self) -> np.ndarray:
         """The real matrix."""
         rows, columns = self.shape
-        require_memory(f"A dense {rows}×{columns} matrix", self.shape, "Use a smaller problem.")
+        self.require_dense_memory()
         if rows < columns:
             return self.adjoint_rows(np.eye(rows))
         return self.apply_rows(np.eye(columns)).T
+
+    def require_dense_memory(self) -> None:
+        """Refuse at once if the real matrix would not fit in memory."""
+        rows, columns = self.shape
+        require_memory(f"A dense {rows}×{columns} matrix", self.shape, "Use a smaller problem.")
 
     def inverse(self) -> Operator | None:
         """The inverse, if this map declares one; it then declares ``log_abs_det`` too."""
@@ -108,17 +114,22 @@ class Operator(eqx.Module):
         """The map x ↦ self(inner(x))."""
         return Product(self, inner)
 
-    def __call__(self, signal: Any) -> np.ndarray:
-        """Measure signals of ``input_shape``, or flat ones, batched over leading axes."""
-        x, rank = np.asarray(signal, float), len(self.input_shape)
+    def __call__(self, signal: Any) -> Array:
+        """Measure signals of ``input_shape``, or flat ones, batched over leading axes.
+
+        The result is NumPy float64, except inside a caller's ``jit``, ``grad`` or ``vmap``.
+        """
+        x, rank = real_array("The signal", signal), len(self.input_shape)
         if x.shape[x.ndim - rank :] == self.input_shape:
             x = x.reshape(*x.shape[: x.ndim - rank], self.shape[1])
         elif x.shape[-1:] != (self.shape[1],):
             raise ValueError(f"The operator takes shape {self.input_shape}, but got {x.shape}.")
-        y = self.apply_rows(x)
+        if is_traced(x):
+            y = jnp.vectorize(to_jax(self).apply, signature="(d)->(m)")(x.astype(float))
+        else:
+            y = self.apply_rows(x)
         if self.is_complex:
-            real, imaginary = np.split(y, 2, axis=-1)
-            y = real + 1j * imaginary
+            y = y[..., : self.shape[0] // 2] + 1j * y[..., self.shape[0] // 2 :]
         return y.reshape(x.shape[:-1] + self.output_shape)
 
     def __matmul__(self, other: Any) -> Any:
@@ -192,7 +203,9 @@ class Product(Operator):
     inner: Operator
 
     def __check_init__(self) -> None:
-        if self.outer.shape[1] != self.inner.shape[0]:
+        given, wanted = self.inner.output_shape, self.outer.input_shape
+        clash = given != wanted and len(given) > 1 and len(wanted) > 1
+        if clash or self.outer.shape[1] != self.inner.shape[0]:
             kind = "complex output" if self.inner.is_complex else "output"
             raise ValueError(
                 f"Cannot compose: the outer operator takes shape {self.outer.input_shape}, but "

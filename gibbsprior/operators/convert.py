@@ -4,15 +4,30 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from gibbsprior.operators.base import Operator
+from gibbsprior.operators.foreign import from_function, from_linear_operator
 from gibbsprior.operators.matrix import Matrix, invertible, require_full_rank
-from gibbsprior.results.checks import is_traced, numeric_array, require_finite
+from gibbsprior.operators.null_space import require_no_null_vector
+from gibbsprior.operators.sparse import from_sparse
+from gibbsprior.results.checks import is_traced, numeric_array, require_finite, shape_tuple
+
+# The rank of a map with more entries than this is checked without its matrix.
+_DENSE_ENTRIES = 2**21
 
 
-def as_operator(A: Any, input_shape: tuple[int, ...] | None = None, name: str = "A") -> Operator:
-    """``A`` as an operator on signals of ``input_shape``."""
-    operator = A if isinstance(A, Operator) else _from_array(name, A)
+def as_operator(A: Any, input_shape: Any = None, name: str = "A") -> Operator:
+    """``A`` as an operator, without forming its matrix if that is large.
+
+    Args:
+        A: A dense or SciPy sparse matrix, which acts on signals flattened by rows; a SciPy or
+            PyLops ``LinearOperator``; a linear JAX function of one signal; or an operator.
+        input_shape: The shape of a signal. A function needs it; the others are checked against it.
+        name: What error messages call ``A``.
+    """
+    input_shape = None if input_shape is None else shape_tuple("input_shape", input_shape)
+    operator = _converted(name, A, input_shape)
     if input_shape is not None and operator.shape[1] != math.prod(input_shape):
         raise ValueError(
             f"{name} has shape {operator.shape}, so it acts on {operator.shape[1]} numbers, but "
@@ -22,17 +37,32 @@ def as_operator(A: Any, input_shape: tuple[int, ...] | None = None, name: str = 
 
 
 def as_injective(W: Any, name: str = "W") -> Operator:
-    """``W`` as a real operator with no null space, which declares its inverse if it is square."""
+    """``W`` as a real operator with no null space. A square matrix declares its inverse."""
     operator = as_operator(W, name=name)
     if operator.is_complex:
         raise TypeError(f"{name} must be real, but is complex.")
     if operator.inverse() is not None:
         return operator
-    if operator.shape[0] == operator.shape[1]:
+    is_dense = isinstance(operator, Matrix) or math.prod(operator.shape) <= _DENSE_ENTRIES
+    if is_dense and operator.shape[0] == operator.shape[1]:
         return invertible(name, operator.dense())
-    if not is_traced(operator):
+    if is_traced(operator):
+        return operator
+    if is_dense:
         require_full_rank(name, operator.dense())
+    else:
+        require_no_null_vector(name, operator)
     return operator
+
+
+def _converted(name: str, A: Any, input_shape: tuple[int, ...] | None) -> Operator:
+    if isinstance(A, Operator):
+        return A
+    if sparse.issparse(A):
+        return from_sparse(name, A)
+    if hasattr(A, "matvec"):
+        return from_linear_operator(name, A)
+    return from_function(name, A, input_shape) if callable(A) else _from_array(name, A)
 
 
 def _from_array(name: str, A: Any) -> Matrix:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from gibbsprior.operators.base import Operator
+from gibbsprior.operators.base import Operator, as_stored
 from gibbsprior.results.checks import is_traced
 from gibbsprior.results.precision import Array
 
@@ -53,6 +55,25 @@ class Matrix(_Dense):
         return Matrix(factor * self.matrix, self.stacks_complex)
 
 
+class ShapedMatrix(_Dense):
+    """A matrix between signals of any rank. With complex output it has twice as many rows."""
+
+    signal_shape: tuple[int, ...] = eqx.field(static=True)
+    measurement_shape: tuple[int, ...] = eqx.field(static=True)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.signal_shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.measurement_shape
+
+    @property
+    def is_complex(self) -> bool:
+        return len(self.matrix) > math.prod(self.measurement_shape)
+
+
 class Invertible(_Dense):
     """A square matrix kept with its inverse and determinant, which float32 could not recover."""
 
@@ -60,19 +81,15 @@ class Invertible(_Dense):
     log_determinant: Array
 
     def inverse(self) -> Invertible:
-        return Invertible(self.inverse_matrix, self.matrix, _array(-self.log_determinant))
+        return Invertible(self.inverse_matrix, self.matrix, as_stored(-self.log_determinant))
 
     def log_abs_det(self) -> Array:
         return self.log_determinant
 
     def scaled(self, factor: Array) -> Operator:
         log_factor = jnp.log(abs(factor)) if is_traced(factor) else np.log(abs(factor))
-        log_determinant = _array(self.log_determinant + len(self.matrix) * log_factor)
+        log_determinant = as_stored(self.log_determinant + len(self.matrix) * log_factor)
         return Invertible(factor * self.matrix, self.inverse_matrix / factor, log_determinant)
-
-
-def _array(value: Array) -> Array:
-    return value if is_traced(value) else np.asarray(value, float)
 
 
 def require_full_rank(name: str, matrix: np.ndarray) -> None:

@@ -1,0 +1,120 @@
+"""Sparse matrices, laid out so that both products are gathers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from scipy import sparse
+
+from gibbsprior.operators.base import Operator
+from gibbsprior.results.precision import Array
+
+# XLA's scatter costs about this many gathers for each entry.
+_SCATTER_COST = 4
+
+
+class PackedRows(eqx.Module):
+    """A sparse matrix whose rows are cut into pieces of one width, padded with zeros.
+
+    Attributes:
+        values: The entries, of shape (pieces, width).
+        columns: Their columns.
+        owners: The row of each piece, or None when each row is one piece.
+    """
+
+    values: Array
+    columns: Array
+    owners: Array | None
+    shape: tuple[int, int] = eqx.field(static=True)
+
+    def times(self, x: Array) -> Array:
+        """The product with one vector."""
+        gathered = (
+            jax.numpy.asarray(x)
+            .at[self.columns]
+            .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        )
+        sums = (self.values * gathered).sum(axis=1)
+        if self.owners is None:
+            return sums
+        return jax.ops.segment_sum(sums, self.owners, self.shape[0], indices_are_sorted=True)
+
+    def to_scipy(self) -> sparse.csr_array:
+        """The matrix."""
+        pieces, width = self.values.shape
+        rows = np.repeat(np.arange(pieces) if self.owners is None else self.owners, width)
+        return sparse.csr_array((np.ravel(self.values), (rows, np.ravel(self.columns))), self.shape)
+
+
+def _packed(matrix: sparse.csr_array) -> PackedRows:
+    lengths = np.diff(matrix.indptr)
+    longest = max(int(lengths.max()), 1)
+    costs = {w: np.ceil(lengths / w).sum() * (w + _SCATTER_COST) for w in (1, 2, 4, 8, 16, 32)}
+    width = min(costs, key=costs.__getitem__)
+    is_whole = longest * len(lengths) <= max(costs[width], len(lengths))
+    width = longest if is_whole else width
+    counts = np.ones_like(lengths) if is_whole else -(-lengths // width)
+    filled = np.arange(width) < _piece_lengths(lengths, counts, width)[:, None]
+    values, columns = np.zeros(filled.shape), np.zeros(filled.shape, np.int32)
+    values[filled], columns[filled] = matrix.data, matrix.indices
+    owners = None if is_whole else np.repeat(np.arange(len(lengths), dtype=np.int32), counts)
+    return PackedRows(values, columns, owners, (int(matrix.shape[0]), int(matrix.shape[1])))
+
+
+def _piece_lengths(lengths: np.ndarray, counts: np.ndarray, width: int) -> np.ndarray:
+    """How many entries of its row are left at the start of each piece."""
+    ends = (np.cumsum(counts) - counts) * np.int64(width) + lengths
+    return np.repeat(ends, counts) - width * np.arange(counts.sum())
+
+
+class Packed(Operator):
+    """A map held as a sparse matrix and its transpose."""
+
+    rows: PackedRows
+    columns: PackedRows
+    input_shape: tuple[int, ...] = eqx.field(static=True)
+    output_shape: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(
+        self, matrix: Any, input_shape: tuple[int, ...], output_shape: tuple[int, ...]
+    ) -> None:
+        self.rows = _packed(sparse.csr_array(matrix))
+        self.columns = _packed(sparse.csr_array(matrix.T))
+        self.input_shape, self.output_shape = input_shape, output_shape
+
+    @property
+    def is_complex(self) -> bool:
+        return bool(self.rows.shape[0] > np.prod(self.output_shape))
+
+    def apply(self, x: Array) -> Array:
+        return self.rows.times(x)
+
+    def adjoint(self, y: Array) -> Array:
+        return self.columns.times(y)
+
+    def dense(self) -> np.ndarray:
+        self.require_dense_memory()
+        return self.rows.to_scipy().toarray()
+
+    def absolute(self) -> Operator:
+        return jax.tree.map(lambda leaf: abs(leaf) if eqx.is_inexact_array(leaf) else leaf, self)
+
+
+class Sparse(Packed):
+    """A SciPy sparse matrix. A complex one has its imaginary rows below its real ones."""
+
+
+def from_sparse(name: str, A: Any) -> Sparse:
+    """A SciPy sparse matrix or array, as an operator."""
+    if A.ndim != 2 or 0 in A.shape:
+        raise ValueError(f"{name} must be a matrix with entries, but has shape {A.shape}.")
+    entries = sparse.coo_array(A)
+    if not np.isfinite(entries.data).all():
+        first = np.argmin(np.isfinite(entries.data))
+        index = (int(entries.row[first]), int(entries.col[first]))
+        raise ValueError(f"{name} must be finite, but is {entries.data[first]} at index {index}.")
+    matrix = sparse.vstack([entries.real, entries.imag]) if np.iscomplexobj(entries) else entries
+    return Sparse(matrix.astype(float), (int(A.shape[1]),), (int(A.shape[0]),))
