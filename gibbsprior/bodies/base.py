@@ -63,6 +63,11 @@ class StarBody(eqx.Module):
 
         return markov_draws(self, key, count)
 
+    @property
+    def has_costly_gauge(self) -> bool:
+        """Hook: whether each gauge needs an iterative solve, so that estimates take fewer."""
+        return False
+
     def structure(self) -> Structure | None:
         """Hook: the form of the gauge, which picks the posterior's sampler."""
         return None
@@ -140,7 +145,8 @@ def with_gibbs_radii(body: StarBody, key: Array, points: Array) -> Array:
 
     Where the points have the directions of uniform points of K, the result has the law p_K.
     """
-    radii = jax.random.gamma(key, body.dim, points.shape[:1])
+    # A sum of exponentials compiles in a fraction of the time of the gamma sampler.
+    radii = jax.random.exponential(key, points.shape).sum(axis=1)
     return points * (radii / jax.vmap(body.point_gauge)(points))[:, None]
 
 
@@ -183,6 +189,10 @@ class Pullback(StarBody):
     @property
     def has_independent_draws(self) -> bool:
         return self.is_square and self.body.has_independent_draws
+
+    @property
+    def has_costly_gauge(self) -> bool:
+        return self.body.has_costly_gauge
 
     def draw(self, key: Array, count: int) -> Array:
         inverse = self.operator.inverse()

@@ -11,6 +11,7 @@ import numpy as np
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.rounding import rounding_factor
 from gibbsprior.results.checks import integer
+from gibbsprior.results.memo import remembered
 from gibbsprior.results.precision import Array
 from gibbsprior.results.verdict import Verdict
 
@@ -38,7 +39,9 @@ class CustomBody(StarBody):
 
     def __check_init__(self) -> None:
         try:
-            result = jax.eval_shape(self.function, jax.ShapeDtypeStruct((self.dim,), "float32"))
+            with jax.enable_x64(True):
+                point = jax.ShapeDtypeStruct((self.dim,), "float64")
+                result = jax.eval_shape(lambda x: self.function(x), point)
         except jax.errors.JAXTypeError as error:
             raise TypeError(
                 "gauge must be written with jax.numpy, with no Python branch on the point's values."
@@ -49,12 +52,27 @@ class CustomBody(StarBody):
             _require_gauge(self)
 
     def point_gauge(self, x: Array) -> Array:
-        return _with_finite_gradient(self.function, x)
+        traced = _detached(self.function, self.dim, x.dtype, jax.config.jax_enable_x64)
+        return _with_finite_gradient(traced, x)
 
     def decide_convexity(self, seed: int) -> Verdict:
         if self.convex:
             return Verdict(True, False, "its author declared the gauge convex")
         return super().decide_convexity(seed)
+
+
+@remembered
+def _detached(
+    function: Callable[[Array], Array], dim: int, dtype: np.dtype, x64: bool
+) -> Callable[[Array], Array]:
+    """``function`` traced in one precision, on its own copies of the arrays that it closes over.
+
+    While any trace holds a NumPy array, JAX reuses that trace's conversion of it, which loses
+    digits or fails to compile in the other precision.
+    """
+    closed = jax.make_jaxpr(lambda x: function(x))(jax.ShapeDtypeStruct((dim,), dtype))
+    jaxpr, constants = closed.jaxpr, [np.array(constant) for constant in closed.consts]
+    return lambda x: jax.core.eval_jaxpr(jaxpr, constants, x)[0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

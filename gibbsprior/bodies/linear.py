@@ -4,10 +4,12 @@ from typing import Any
 
 from gibbsprior.bodies.base import Pullback, StarBody, require_body
 from gibbsprior.bodies.lp import LpBall
+from gibbsprior.bodies.rounding import DENSE_LIMIT
 from gibbsprior.operators.convert import as_injective
 from gibbsprior.operators.matrix import invertible
 from gibbsprior.results.checks import real_array
 from gibbsprior.results.precision import Array
+from gibbsprior.samplers.groups import GroupSum
 
 
 class Preimage(Pullback):
@@ -50,3 +52,12 @@ class Ellipsoid(Pullback):
         inverse = self.operator.inverse()
         assert inverse is not None
         return inverse.dense()
+
+
+def ellipsoid_whitener(body: StarBody) -> Array | None:
+    """A square W with ‖x‖ = ‖Wx‖₂, if the body declares itself an ellipsoid of moderate size."""
+    structure = body.structure() if body.dim <= DENSE_LIMIT else None
+    if not isinstance(structure, GroupSum) or structure.count > 1:
+        return None
+    W = structure.operator.dense()
+    return W if len(W) == body.dim else W.__array_namespace__().linalg.qr(W, mode="r")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from gibbsprior.results.checks import is_traced
 from gibbsprior.results.memo import remembered
 from gibbsprior.results.precision import Array, map_rows
 
@@ -18,6 +21,7 @@ DENSE_LIMIT = 1024
 """The largest dimension for which the library works with d×d factorisations."""
 
 _ROUNDS = 12
+_LEAST_COUNT = 1024
 
 
 def _gauge_and_gradient(body: StarBody, x: Array) -> tuple[Array, Array]:
@@ -29,6 +33,22 @@ def gauges_and_gradients(body: StarBody, x: np.ndarray) -> tuple[np.ndarray, np.
     return map_rows(Partial(_gauge_and_gradient, body), x)
 
 
+def gauges_in_blocks(
+    body: StarBody, x: np.ndarray, size: int = _LEAST_COUNT
+) -> tuple[np.ndarray, np.ndarray]:
+    """As ``gauges_and_gradients``, in blocks of one size, so that one compilation serves any x.
+
+    The default is the size that rounding a body in few dimensions has already compiled.
+    """
+    count = x.size // body.dim
+    blocks = np.resize(x, (-(-count // size), size, body.dim))
+    gauges, gradients = zip(*(gauges_and_gradients(body, rows) for rows in blocks), strict=True)
+    return (
+        np.concatenate(gauges)[:count].reshape(x.shape[:-1]),
+        np.concatenate(gradients)[:count].reshape(x.shape),
+    )
+
+
 @remembered
 def rounding_factor(body: StarBody) -> np.ndarray:
     """L such that p_K is roughly N(0, LLᵀ): a matrix, or its diagonal above ``DENSE_LIMIT``.
@@ -37,40 +57,71 @@ def rounding_factor(body: StarBody) -> np.ndarray:
     isotropic, which for an ellipsoid lands on the answer at once. L is then scaled so that the
     Gaussian's mean gauge is d, as under p_K.
     """
-    dim, rng = body.dim, np.random.default_rng(0)
-    is_dense = dim <= DENSE_LIMIT
-    count = max(16 * dim, 1024) if dim <= 256 else 4096 if is_dense else 64
-    factor = np.eye(dim) if is_dense else np.ones(dim)
-    # Sampling alone spreads the singular values this far, so a further round would fit noise.
-    ratio = np.sqrt(dim / count) if is_dense else 3 / np.sqrt(count)
-    settled = 1.5 * (1 + ratio) / (1 - ratio)
+    rng = np.random.default_rng(0)
+    factor, shape = _start(body.dim)
     for _ in range(_ROUNDS):
-        noise = rng.standard_normal((count, dim))
-        gauges, gradients = gauges_and_gradients(
-            body, noise @ factor.T if is_dense else noise * factor
-        )
+        gauges, gradients = gauges_and_gradients(body, colored(factor, rng.standard_normal(shape)))
         if not (np.isfinite(gradients).all() and np.isfinite(gauges).all() and gauges.min() > 0):
             raise ValueError("The gauge must be finite and positive away from the origin.")
-        factor = factor * dim / gauges.mean()
-        gradients = gradients @ factor if is_dense else gradients * factor
-        # Cusps give rare, huge gradients that would swamp the rest.
-        lengths = np.linalg.norm(gradients, axis=1, keepdims=True)
-        gradients /= np.maximum(lengths, np.median(lengths))
-        if is_dense:
-            squares, axes = np.linalg.eigh(gradients.T @ gradients)
-        else:
-            squares = (gradients**2).sum(axis=0)
-        spreads = np.sqrt(np.maximum(squares / squares.max(), 1e-14))
-        if spreads.min() * settled > 1:
+        factor, is_settled = _improved(factor, gauges, gradients)
+        if is_settled:
             return factor
-        factor = (factor @ axes if is_dense else factor) / np.sqrt(spreads)
         if _is_unbounded(factor):
             raise ValueError(
                 "The gauge vanishes along some direction, so its body is unbounded (a seminorm is "
                 "not a gauge). Add a term that is positive there."
             )
-    noise = rng.standard_normal((count, dim))
-    return factor * dim / body.gauge_rows(noise @ factor.T if is_dense else noise * factor).mean()
+    return factor * body.dim / body.gauge_rows(colored(factor, rng.standard_normal(shape))).mean()
+
+
+def traced_rounding_factor(body: StarBody) -> Array:
+    """``rounding_factor`` for use inside a trace, where the body's arrays may have no values."""
+    if not is_traced(body):
+        with jax.core.eval_context():
+            factor = rounding_factor(body)
+        return jnp.asarray(factor, dtype=float)
+    start, shape = _start(body.dim)
+
+    def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        index, factor, _ = state
+        points = colored(factor, jax.random.normal(jax.random.key(index), shape))
+        gauges, gradients = jax.vmap(jax.value_and_grad(body.point_gauge))(points)
+        return index + 1, *_improved(factor, gauges, gradients)
+
+    state = (jnp.array(0), jnp.asarray(start, dtype=float), jnp.array(False))
+    return jax.lax.while_loop(lambda state: (state[0] < _ROUNDS) & ~state[2], improve, state)[1]
+
+
+def colored(factor: Array, z: Array) -> Array:
+    """Lz along the last axis, for a rounding factor L."""
+    return z @ factor.T if factor.ndim == 2 else z * factor
+
+
+def _start(dim: int) -> tuple[np.ndarray, tuple[int, int]]:
+    """The first factor, and the shape of each round's sample."""
+    if dim > DENSE_LIMIT:
+        return np.ones(dim), (64, dim)
+    return np.eye(dim), (min(max(16 * dim, _LEAST_COUNT), 4096), dim)
+
+
+def _improved(factor: Array, gauges: Array, gradients: Array) -> tuple[Array, Array]:
+    """One round, on NumPy or JAX arrays: the next factor, and whether it needs no other."""
+    xp, (count, dim), is_dense = factor.__array_namespace__(), gradients.shape, factor.ndim == 2
+    factor = factor * (dim / gauges.mean())
+    gradients = colored(factor.T, gradients)
+    # Cusps give rare, huge gradients that would swamp the rest.
+    lengths = xp.linalg.norm(gradients, axis=1, keepdims=True)
+    gradients = gradients / xp.maximum(lengths, xp.median(lengths))
+    if is_dense:
+        squares, axes = xp.linalg.eigh(gradients.T @ gradients)
+    else:
+        squares = (gradients**2).sum(axis=0)
+    spreads = xp.sqrt(xp.maximum(squares / squares.max(), 50 * xp.finfo(squares.dtype).eps))
+    # Sampling alone spreads the singular values this far, so a further round would fit noise.
+    ratio = math.sqrt(dim / count) if is_dense else 3 / math.sqrt(count)
+    is_settled = spreads.min() * 1.5 * (1 + ratio) > 1 - ratio
+    rounder = (factor @ axes if is_dense else factor) / xp.sqrt(spreads)
+    return xp.where(is_settled, factor, rounder), is_settled
 
 
 def _is_unbounded(factor: np.ndarray) -> bool:

@@ -1,0 +1,127 @@
+"""Unit balls of group norms."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gibbsprior.bodies.base import StarBody
+from gibbsprior.bodies.lp import LpBall
+from gibbsprior.operators.base import Operator
+from gibbsprior.results.precision import Array
+from gibbsprior.results.verdict import Verdict
+from gibbsprior.samplers.groups import GroupSum, safe_sqrt
+
+
+class Gather(Operator):
+    """x ↦ x[indices], where every entry of x is taken at least once."""
+
+    indices: Array
+    input_shape: tuple[int, ...] = eqx.field(static=True)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.indices.shape
+
+    def apply(self, x: Array) -> Array:
+        return jnp.asarray(x)[self.indices]
+
+    def apply_rows(self, x: np.ndarray) -> np.ndarray:
+        return x[..., self.indices]
+
+    def absolute(self) -> Operator:
+        return self
+
+    def inverse(self) -> Operator | None:
+        is_permutation = self.output_shape == self.input_shape
+        return Gather(self.indices.argsort(), self.input_shape) if is_permutation else None
+
+    def log_abs_det(self) -> float:
+        return 0.0
+
+
+class GroupBall(StarBody):
+    """The unit ball of Σ_g ‖x[g]‖₂, the penalty of the group lasso.
+
+    Args:
+        groups: Lists of indices that together cover 0 to dim − 1. They may overlap; the volume is
+            then estimated, and the draws are Markov.
+    """
+
+    norm: GroupSum
+
+    def __init__(self, groups: Any) -> None:
+        members = _index_groups(groups)
+        by_size = [
+            np.stack([group for group in members if len(group) == size], axis=1)
+            for size in sorted({len(group) for group in members})
+        ]
+        indices = np.concatenate([block.ravel() for block in by_size])
+        gather = Gather(indices, (int(indices.max()) + 1,))
+        self.norm = GroupSum(gather, tuple(block.shape for block in by_size))
+
+    @property
+    def dim(self) -> int:
+        return self.norm.operator.shape[1]
+
+    def point_gauge(self, x: Array) -> Array:
+        largest = jax.lax.stop_gradient(abs(x).max())
+        return largest * self.norm.gauge(x / jnp.where(largest == 0, 1, largest))
+
+    def closed_log_volume(self) -> float | None:
+        if not self.has_independent_draws:
+            return None
+        log_integral = sum(
+            count * (LpBall(size, 2).closed_log_volume() + math.lgamma(size + 1))
+            for size, count in self.norm.blocks
+        )
+        return log_integral - math.lgamma(self.dim + 1)
+
+    def decide_convexity(self, seed: int) -> Verdict:
+        return Verdict(True, True, "the gauge is built on a sum of Euclidean norms")
+
+    @property
+    def has_independent_draws(self) -> bool:
+        return self.norm.operator.shape[0] == self.dim
+
+    def draw(self, key: Array, count: int) -> Array:
+        if not self.has_independent_draws:
+            return super().draw(key, count)
+        normal_key, gamma_key = jax.random.split(key)
+        sizes = np.concatenate([np.full(number, size) for size, number in self.norm.blocks])
+        variances = 2 * jax.random.gamma(gamma_key, (sizes + 1) / 2, (count, len(sizes)))
+        spreads = jax.vmap(self.norm.per_row)(safe_sqrt(variances))
+        rows = spreads * jax.random.normal(normal_key, (count, self.dim))
+        return jax.vmap(self.norm.operator.adjoint)(rows)
+
+    def structure(self) -> GroupSum:
+        return self.norm
+
+
+def _index_groups(groups: Any) -> list[np.ndarray]:
+    try:
+        members = [np.array(list(group)) for group in groups]
+    except TypeError:
+        raise TypeError(
+            f"groups must be lists of indices, such as [[0, 1], [2]], but got {groups!r:.80}."
+        ) from None
+    if not members:
+        raise ValueError("groups must hold at least one group, but is empty.")
+    for group in members:
+        is_indices = group.ndim == 1 and group.size and group.dtype.kind in "iu"
+        if not is_indices or group.min() < 0 or len(np.unique(group)) < len(group):
+            raise ValueError(
+                "Each group must hold one or more distinct whole numbers from 0 up, but got "
+                f"{group.tolist()!r:.80}."
+            )
+    used = np.unique(np.concatenate(members))
+    if used[-1] >= len(used):
+        raise ValueError(
+            f"The groups must cover every index from 0 to {used[-1]}, but none holds "
+            f"{np.argmax(used != np.arange(len(used)))} (a seminorm is not a gauge). Give it a "
+            "group of its own."
+        )
+    return members

@@ -1,0 +1,156 @@
+"""The bodies that a union or a radial mean combines."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gibbsprior.bodies.base import StarBody, require_body
+from gibbsprior.bodies.linear import Ellipsoid, ellipsoid_whitener
+from gibbsprior.bodies.lp import LpBall, lp_norm
+from gibbsprior.bodies.rounding import rounding_factor
+from gibbsprior.results.checks import is_traced
+from gibbsprior.results.precision import Array
+
+
+class Parts(eqx.Module):
+    """Bodies of one dimension, evaluated together."""
+
+    @abc.abstractmethod
+    def separately(self) -> tuple[StarBody, ...]:
+        """Each part as a body."""
+
+    @abc.abstractmethod
+    def gauges(self, x: Array) -> Array:
+        """Each part's gauge of one point."""
+
+    @abc.abstractmethod
+    def closed_log_volumes(self) -> Array | None:
+        """Each part's log volume, if all have a formula."""
+
+    @abc.abstractmethod
+    def directions(self, key: Array, choices: Array) -> Array:
+        """For each index in ``choices``, a point in the direction of a draw of that part."""
+
+    @abc.abstractmethod
+    def factors(self) -> np.ndarray:
+        """For each part, the matrix (or its diagonal) of an ellipsoid of about its shape."""
+
+    @property
+    @abc.abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The number of parts and their dimension."""
+
+    @property
+    @abc.abstractmethod
+    def has_independent_draws(self) -> bool:
+        """Whether ``directions`` is exact."""
+
+    def stacked_whiteners(self) -> Array | None:
+        """The W_i of the gauges ‖W_i x‖₂, if every part is an ellipsoid."""
+        return None
+
+
+class Assorted(Parts):
+    """Bodies of any kinds."""
+
+    bodies: tuple[StarBody, ...]
+
+    def separately(self) -> tuple[StarBody, ...]:
+        return self.bodies
+
+    def gauges(self, x: Array) -> Array:
+        return jnp.stack([body.point_gauge(x) for body in self.bodies])
+
+    def closed_log_volumes(self) -> Array | None:
+        volumes = [body.closed_log_volume() for body in self.bodies]
+        return None if any(volume is None for volume in volumes) else _stack(volumes)
+
+    def directions(self, key: Array, choices: Array) -> Array:
+        points = jnp.zeros((len(choices), self.shape[1]))
+        for index, body in enumerate(self.bodies):
+            drawn = body.draw(jax.random.fold_in(key, index), len(choices))
+            points = jnp.where(choices[:, None] == index, drawn, points)
+        return points
+
+    def factors(self) -> np.ndarray:
+        return np.stack([rounding_factor(body) for body in self.bodies])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.bodies), self.bodies[0].dim
+
+    @property
+    def has_independent_draws(self) -> bool:
+        return all(body.has_independent_draws for body in self.bodies)
+
+
+class Ellipsoids(Parts):
+    """Ellipsoids in stacked arrays, so that the compiled code does not grow with their number."""
+
+    whiteners: Array
+    matrices: Array
+    log_determinants: Array
+
+    def separately(self) -> tuple[StarBody, ...]:
+        return tuple(Ellipsoid(matrix) for matrix in self.matrices)
+
+    def gauges(self, x: Array) -> Array:
+        return jax.vmap(lp_norm, (0, None))(self.whiteners @ x, 2)
+
+    def closed_log_volumes(self) -> Array:
+        return self.log_determinants + LpBall(self.shape[1], 2).closed_log_volume()
+
+    def directions(self, key: Array, choices: Array) -> Array:
+        noise, matrices = (
+            jax.random.normal(key, (len(choices), self.shape[1])),
+            jnp.asarray(self.matrices, dtype=float),
+        )
+
+        def fill(index: Array, points: Array) -> Array:
+            return jnp.where(choices[:, None] == index, noise @ matrices[index].T, points)
+
+        return jax.lax.fori_loop(0, len(matrices), fill, noise)
+
+    def factors(self) -> np.ndarray:
+        return np.asarray(self.matrices)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.whiteners.shape[:2]
+
+    @property
+    def has_independent_draws(self) -> bool:
+        return True
+
+    def stacked_whiteners(self) -> Array:
+        return self.whiteners
+
+
+def as_parts(bodies: Any) -> Parts:
+    """Check a sequence of bodies, and stack them if all are ellipsoids."""
+    if not isinstance(bodies, Iterable):
+        raise TypeError(f"bodies must be a list of bodies, but got {type(bodies).__name__}.")
+    bodies = tuple(require_body(body, "Each of bodies") for body in bodies)
+    dims = [body.dim for body in bodies]
+    if len(set(dims)) != 1:
+        raise ValueError(
+            f"bodies must hold one or more bodies of the same dimension, but the dimensions are "
+            f"{dims}."
+        )
+    whiteners = [ellipsoid_whitener(body) for body in bodies]
+    if any(whitener is None for whitener in whiteners):
+        return Assorted(bodies)
+    stacked = _stack(whiteners)
+    linalg = stacked.__array_namespace__().linalg
+    return Ellipsoids(stacked, linalg.inv(stacked), -linalg.slogdet(stacked)[1])
+
+
+def _stack(arrays: list[Array]) -> Array:
+    return jnp.stack(arrays) if is_traced(arrays) else np.array(arrays, float)

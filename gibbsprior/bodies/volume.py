@@ -1,0 +1,67 @@
+"""The volume of a body that is known only by its gauge."""
+
+import math
+
+import equinox as eqx
+import numpy as np
+
+from gibbsprior.bodies.base import StarBody
+from gibbsprior.bodies.lp import LpBall, lp_norm
+from gibbsprior.bodies.quadrature import QUADRATURE_LIMIT, quadrature_log_volume
+from gibbsprior.bodies.rounding import colored, rounding_factor
+from gibbsprior.results.estimate import Estimate
+from gibbsprior.results.precision import Array
+from gibbsprior.samplers.annealing import log_normalizer_ratio
+
+ANNEALING_LIMIT = 4096
+"""The largest dimension in which a volume is estimated, or draws are made, from the gauge alone."""
+
+
+class Round(eqx.Module):
+    """The potential √d·‖z‖₂, whose density has about unit variance."""
+
+    def __call__(self, z: Array) -> Array:
+        return math.sqrt(len(z)) * lp_norm(z, 2)
+
+
+class Rounded(eqx.Module):
+    """The potential ‖Lz‖_K, for the body's rounding factor L."""
+
+    body: StarBody
+    factor: Array
+
+    def __call__(self, z: Array) -> Array:
+        return self.body.point_gauge(colored(self.factor, z))
+
+    def reference_log_volume(self) -> Array:
+        """The log volume of the ellipsoid that ``Round`` describes."""
+        xp, dim = self.factor.__array_namespace__(), self.body.dim
+        is_dense = self.factor.ndim == 2
+        log_det = xp.linalg.slogdet(self.factor)[1] if is_dense else xp.log(self.factor).sum()
+        return log_det + LpBall(dim, 2).closed_log_volume() - dim / 2 * math.log(dim)
+
+
+def annealing_effort(body: StarBody) -> tuple[int, float]:
+    """The number of particles and the divergence of a stage. Refuses a body that is too large."""
+    if body.dim > ANNEALING_LIMIT:
+        raise ValueError(
+            f"This body has no formula for its volume or its draws, and they are estimated only up "
+            f"to {ANNEALING_LIMIT} dimensions, but it has {body.dim}. Sampling a posterior and "
+            "finding its mode need neither."
+        )
+    if body.has_costly_gauge:
+        return 256, 0.25
+    count = 4096 if body.dim <= 32 else 2048 if body.dim <= 128 else 512 if body.dim <= 512 else 256
+    return count, min(0.1 * max(body.dim / 128, 1), 0.5)
+
+
+def general_log_volume(body: StarBody, seed: int) -> Estimate:
+    """log vol(K) by quadrature in few dimensions, else by annealing from the rounding ellipsoid."""
+    if body.dim <= QUADRATURE_LIMIT:
+        return quadrature_log_volume(body)
+    count, divergence = annealing_effort(body)
+    rng, target = np.random.default_rng(seed), Rounded(body, rounding_factor(body))
+    variances = rng.gamma((body.dim + 1) / 2, 2 / body.dim, (count, 1))
+    particles = np.sqrt(variances) * rng.standard_normal((count, body.dim))
+    ratio = log_normalizer_ratio(Round(), target, particles, seed, divergence=divergence)
+    return ratio + target.reference_log_volume()
