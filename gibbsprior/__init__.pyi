@@ -24,6 +24,7 @@ from .inference.posterior import Posterior as Posterior
 from .learning.divergence import kl_divergence as kl_divergence
 from .learning.estimator import GibbsEstimator as GibbsEstimator
 from .learning.fitting import fit as fit
+from .learning.images.tv import total_variation_prior as total_variation_prior
 from .learning.projection import project as project
 from .priors.gibbs import GibbsPrior as GibbsPrior
 from .results.errors import ConvergenceWarning as ConvergenceWarning

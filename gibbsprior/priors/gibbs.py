@@ -69,7 +69,7 @@ class GibbsPrior(Distribution):
         self.body = require_body(body)
         center = real_array("center", 0.0 if center is None else center)
         if shape is None:
-            shape = center.shape if center.ndim > 1 else body.dim
+            shape = center.shape if center.ndim > 1 else getattr(body, "signal_shape", body.dim)
         shape = shape_tuple("shape", shape)
         if math.prod(shape) != body.dim:
             raise ValueError(
@@ -100,9 +100,8 @@ class GibbsPrior(Distribution):
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         """The normalised log density of signals, batched over leading axes."""
         value = jnp.asarray(value, dtype=float)
-        batch = self._batch_of(value.shape)
         center, scale = to_jax((self.center, self.scale))
-        gauge = self.body.gauge((value - center).reshape(*batch, self.body.dim))
+        gauge = self.body.gauge(self.flatten(value) - center.ravel())
         log_volume: Array
         if self._volume is None:
             log_volume = self.body.closed_log_volume()
@@ -119,9 +118,8 @@ class GibbsPrior(Distribution):
 
     def gauges(self, signals: Any) -> np.ndarray:
         """‖x − center‖_K of signals, in NumPy float64 whatever JAX's precision."""
-        signals = real_array("signals", signals)
-        batch = self._batch_of(signals.shape)
-        return self.body.gauge_rows((signals - self.center).reshape(*batch, self.body.dim))
+        flat = self.flatten(real_array("signals", signals))
+        return self.body.gauge_rows(flat - self.center.ravel())
 
     def log_density(self, signals: Any) -> np.ndarray:
         """``log_prob`` in NumPy float64 whatever JAX's precision."""
@@ -144,13 +142,14 @@ class GibbsPrior(Distribution):
             prior._volume = 0.0
         return prior
 
-    def _batch_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        rank = len(self.event_shape)
+    def flatten(self, signals: Array) -> Array:
+        """Signals as the body's flat vectors, refusing any other shape."""
+        shape, rank = signals.shape, len(self.event_shape)
         if shape[-rank:] != self.event_shape:
             raise ValueError(
                 f"This prior describes signals of shape {self.event_shape}, but got shape {shape}."
             )
-        return shape[:-rank]
+        return signals.reshape(*shape[:-rank], self.body.dim)
 
     def __repr__(self) -> str:
         scale = f"{self.scale!r}" if self.scale.is_random else "fixed scale"

@@ -56,6 +56,13 @@ def positive(name: str, value: Any, ndim: int | None = 0) -> Any:
     return array
 
 
+def probability(name: str, value: Any) -> float:
+    """A number strictly between 0 and 1."""
+    if not 0 < (number := float(real_array(name, value, 0))) < 1:
+        raise ValueError(f"{name} must be between 0 and 1, such as 0.9, but got {value}.")
+    return number
+
+
 def integer(name: str, value: Any, least: int = 1) -> int:
     """A whole number of at least ``least``."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):

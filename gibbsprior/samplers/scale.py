@@ -1,6 +1,7 @@
 """Radial laws: how a prior's density falls with the gauge."""
 
 import abc
+from functools import partial
 from typing import ClassVar
 
 import equinox as eqx
@@ -29,7 +30,10 @@ class ScaleLaw(eqx.Module):
 
     @abc.abstractmethod
     def draw(self, key: Array, gauge: Array = 0.0, dim: int = 0) -> Array:
-        """Draw s given a point with this gauge in ``dim`` dimensions; by default, from its law."""
+        """Draw s given a point with this gauge in ``dim`` dimensions; by default, from its law.
+
+        ``key`` is a JAX key or a NumPy generator.
+        """
 
 
 class FixedScale(ScaleLaw):
@@ -44,7 +48,7 @@ class FixedScale(ScaleLaw):
         return 0 * gauge + 1
 
     def draw(self, key: Array, gauge: Array = 0.0, dim: int = 0) -> Array:
-        return jnp.ones(jnp.shape(gauge))
+        return 0 * gauge + 1
 
 
 class RandomScale(ScaleLaw):
@@ -72,7 +76,12 @@ class RandomScale(ScaleLaw):
         return (dim + self.a) / (self.b + gauge)
 
     def draw(self, key: Array, gauge: Array = 0.0, dim: int = 0) -> Array:
-        return (self.b + gauge) / jax.random.gamma(key, self.a + dim, jnp.shape(gauge))
+        gamma = (
+            key.standard_gamma
+            if isinstance(key, np.random.Generator)
+            else partial(jax.random.gamma, key)
+        )
+        return (self.b + gauge) / gamma(self.a + dim, jnp.shape(gauge))
 
     def __repr__(self) -> str:
         return f"RandomScale(a={self.a}, b={self.b})"

@@ -1,0 +1,81 @@
+"""Bounds on the entries of the signal."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import constraints
+
+from gibbsprior.results.checks import numeric_array, real_array
+from gibbsprior.results.precision import Array, to_jax
+
+
+class Box(eqx.Module):
+    """Flat lower and upper bounds, each None where there is none."""
+
+    lower: Array | None
+    upper: Array | None
+
+    @property
+    def is_everything(self) -> bool:
+        """Whether there are no bounds."""
+        return self.lower is None and self.upper is None
+
+    def clip(self, x: Array) -> Array:
+        """The nearest point of the box, in NumPy or JAX."""
+        return x if self.is_everything else x.clip(self.lower, self.upper)
+
+    def squash(self, u: Array, width: Array) -> tuple[Array, Array]:
+        """A smooth bijection onto the box that barely moves points well inside, and its log Jacobian."""
+        x, log_slope = u, jnp.zeros_like(u)
+        if self.lower is not None:
+            x = self.lower + width * jax.nn.softplus((u - self.lower) / width)
+            log_slope += jax.nn.log_sigmoid((u - self.lower) / width)
+        if self.upper is not None:
+            x -= width * jax.nn.softplus((u - self.upper) / width)
+            log_slope += jax.nn.log_sigmoid((self.upper - u) / width)
+        if self.lower is not None and self.upper is not None:
+            log_slope += jnp.log(-jnp.expm1((self.lower - self.upper) / width))
+        # Rounding can land just outside.
+        return x + jax.lax.stop_gradient(self.clip(x) - x), log_slope.sum()
+
+    def support(self, shape: tuple[int, ...]) -> constraints.Constraint:
+        """The box as a NumPyro constraint on signals of this shape."""
+        lower, upper = jax.tree.map(lambda a: a.reshape(shape), to_jax((self.lower, self.upper)))
+        if lower is None:
+            return constraints.less_than(upper)
+        return (
+            constraints.greater_than(lower) if upper is None else constraints.interval(lower, upper)
+        )
+
+
+def read_bounds(bounds: Any, shape: tuple[int, ...]) -> Box:
+    """Check the user's ``(lower, upper)``."""
+    if bounds is None:
+        return Box(None, None)
+    if not isinstance(bounds, tuple | list) or len(bounds) != 2:
+        raise TypeError(f"bounds must be a pair (lower, upper), such as (0, None), not {bounds!r}.")
+    lower, upper = (
+        _side("lower", bounds[0], -np.inf, shape),
+        _side("upper", bounds[1], np.inf, shape),
+    )
+    if lower is not None and upper is not None and (lower >= upper).any():
+        index = np.argmax(lower >= upper)
+        raise ValueError(
+            f"Each lower bound must be below its upper bound, but got {lower[index]:g} and "
+            f"{upper[index]:g}."
+        )
+    return Box(lower, upper)
+
+
+def _side(side: str, value: Any, absent: float, shape: tuple[int, ...]) -> np.ndarray | None:
+    name = f"The {side} bound"
+    if value is None or (numeric_array(name, value) == absent).all():
+        return None
+    array = real_array(name, value)
+    if array.shape not in {(), shape, (math.prod(shape),)}:
+        raise ValueError(f"{name} must be one number or have shape {shape}, not {array.shape}.")
+    return array.ravel() + np.zeros(math.prod(shape))

@@ -1,0 +1,73 @@
+"""The check that every Markov run makes of itself."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+
+from gibbsprior.inference import arviz_compat
+from gibbsprior.results.errors import SamplingWarning
+from gibbsprior.samplers.running import RunningMoments
+
+_SUSPECTS = 2
+_FEWEST_DRAWS = 8
+RHAT_LIMIT = 1.01
+ESS_PER_CHAIN = 100
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The worst figures of a run. NaN stands for a chain that never moved."""
+
+    rhat: float
+    ess: float
+    divergences: int
+
+    def warn(self, chains: int, draws: int) -> None:
+        """One warning that says what is wrong and what to change, if anything is."""
+        faults, remedies = [], []
+        if np.isnan(self.ess):
+            faults.append("a chain never moved")
+            remedies.append(
+                "check that the gauge has a finite gradient and the noise its true size"
+            )
+        if self.divergences:
+            faults.append(f"{self.divergences} transitions diverged")
+            remedies.append("raise warmup=")
+        if self.rhat > RHAT_LIMIT:
+            faults.append(f"R-hat reaches {self.rhat:.3f} (it should be at most {RHAT_LIMIT})")
+        if self.ess < ESS_PER_CHAIN * chains:
+            faults.append(
+                f"the effective sample size falls to {self.ess:.0f} of {chains * draws} draws"
+            )
+        if self.rhat > RHAT_LIMIT or self.ess < ESS_PER_CHAIN * chains:
+            remedies.append("raise draws= or thin=")
+        if faults:
+            message = f"Do not rely on these draws yet: {'; '.join(faults)}. To mend it, {', and '.join(remedies)}."
+            warnings.warn(message, SamplingWarning, stacklevel=4)
+
+
+def diagnose(quantities: list[np.ndarray], divergences: int) -> Diagnosis:
+    """ArviZ's R-hat and bulk and tail ESS at their worst over arrays led by (chain, draw).
+
+    ArviZ takes milliseconds for each coordinate, so it sees only those that batch means rank worst.
+    """
+    chains, draws = quantities[0].shape[:2]
+    if draws < _FEWEST_DRAWS:
+        return Diagnosis(np.nan, chains, divergences)
+    columns = [values.reshape(chains, draws, -1) for values in quantities]
+    if any((values[:, 0] == values[:, -1]).all(axis=1).any() for values in columns[:1]):
+        return Diagnosis(np.nan, np.nan, divergences)
+    suspects = [values[..., index] for values in columns for index in _suspects(values)]
+    ess = min(arviz_compat.ess(values, kind) for values in suspects for kind in ("bulk", "tail"))
+    rhat = max(map(arviz_compat.rhat, suspects)) if chains > 1 else np.nan
+    return Diagnosis(rhat, ess, divergences)
+
+
+def _suspects(values: np.ndarray) -> np.ndarray:
+    if values.shape[2] == 1:
+        return np.zeros(1, int)
+    moments = RunningMoments(values.shape[1])
+    moments.update(values)
+    orders = np.argsort(moments.effective_size()), np.argsort(-moments.rhat())
+    return np.unique([order[:_SUSPECTS] for order in orders])

@@ -1,0 +1,127 @@
+"""A problem's ellipsoids: its prior, its prior's parts, or a stand-in for its prior."""
+
+import math
+
+import numpy as np
+
+from gibbsprior.bodies.rounding import DENSE_LIMIT, rounding_factor
+from gibbsprior.bodies.structure import EllipsoidUnion
+from gibbsprior.inference.problem import Problem
+from gibbsprior.operators.base import Operator
+from gibbsprior.results.memo import remembered
+from gibbsprior.samplers.ellipsoid import EllipsoidPosterior
+from gibbsprior.samplers.groups import GroupSum
+from gibbsprior.samplers.independence import UnionProposal
+from gibbsprior.samplers.spectrum import DenseSpectrum, FourierSpectrum, Spectrum, ellipsoid_factor
+
+SVD_LIMIT = 4096
+"""The largest dimension for which an exact sampler is worth a dense factorisation."""
+
+
+def fits_densely(problem: Problem, limit: int) -> bool:
+    """Whether to work with the problem's matrices, at up to ``limit`` unknowns."""
+    return problem.dim <= limit and math.prod(problem.forward.shape) <= 2 * SVD_LIMIT**2
+
+
+@remembered
+def dense_forward(problem: Problem) -> np.ndarray:
+    """The standardised forward matrix."""
+    return problem.forward.dense()
+
+
+def dense_factor(whitener: Operator) -> np.ndarray:
+    """L such that ‖whitener(x)‖₂ ≤ 1 is L·B."""
+    inverse = whitener.inverse()
+    return ellipsoid_factor(whitener.dense()) if inverse is None else inverse.dense()
+
+
+def group_sum(problem: Problem) -> GroupSum | None:
+    """The gauge as a sum of group norms, if it is one."""
+    structure = problem.structure()
+    return structure if isinstance(structure, GroupSum) else None
+
+
+def ellipsoid_union(problem: Problem) -> EllipsoidUnion | None:
+    """The body as a union of ellipsoids, if it is one."""
+    structure = problem.structure()
+    return structure if isinstance(structure, EllipsoidUnion) else None
+
+
+@remembered
+def exact_spectrum(problem: Problem) -> Spectrum | None:
+    """The factorisation of a plain problem with an ellipsoid prior, if one is affordable."""
+    penalty = group_sum(problem)
+    if penalty is None or penalty.count > 1 or not problem.is_plain:
+        return None
+    forward, prior = problem.forward.gram_spectrum(), penalty.operator.gram_spectrum()
+    if forward is not None and prior is not None:
+        if forward.shape == prior.shape or () in (forward.shape, prior.shape):
+            return FourierSpectrum(problem.forward, forward, prior)
+    if not fits_densely(problem, SVD_LIMIT):
+        return None
+    return DenseSpectrum.of(dense_forward(problem), dense_factor(penalty.operator))
+
+
+def exact_posterior(problem: Problem, y: np.ndarray) -> EllipsoidPosterior:
+    """The posterior of x − center, where ``exact_spectrum`` exists."""
+    spectrum = exact_spectrum(problem)
+    assert spectrum is not None
+    return EllipsoidPosterior([spectrum], problem.scale, problem.about_center(y))
+
+
+def has_union_proposal(problem: Problem) -> bool:
+    """Whether ``union_proposal`` applies."""
+    is_union = ellipsoid_union(problem) is not None
+    return is_union and problem.is_plain and fits_densely(problem, SVD_LIMIT)
+
+
+@remembered
+def _part_spectra(problem: Problem) -> tuple[list[Spectrum], EllipsoidUnion]:
+    union, forward = ellipsoid_union(problem), dense_forward(problem)
+    assert union is not None
+    return [DenseSpectrum.of(forward, ellipsoid_factor(W)) for W in union.whiteners], union
+
+
+def union_proposal(problem: Problem, y: np.ndarray) -> UnionProposal:
+    """The mixture of the parts' posteriors of x − center."""
+    spectra, union = _part_spectra(problem)
+    return UnionProposal(
+        spectra, union.whiteners, union.soft, problem.scale, problem.about_center(y)
+    )
+
+
+class StandIn:
+    """A plain problem with an ellipsoid prior that is close to a given, small problem.
+
+    Its exact posterior gives the other algorithms their starts and their preconditioner.
+    """
+
+    def __init__(self, problem: Problem, y: np.ndarray) -> None:
+        self.weights, targets = problem.likelihood.gaussian_stand_in(y)
+        self.y = self.weights * problem.about_center(targets) * problem.observed
+        self.spectrum = (
+            _shared_spectrum(problem)
+            if np.ndim(self.weights) == 0
+            else _spectrum(problem, self.weights)
+        )
+        self.posterior = EllipsoidPosterior([self.spectrum], problem.scale, self.y)
+
+
+def has_stand_in(problem: Problem) -> bool:
+    """Whether the problem is small enough for ``StandIn``."""
+    return fits_densely(problem, DENSE_LIMIT)
+
+
+def _spectrum(problem: Problem, weights: np.ndarray) -> DenseSpectrum:
+    penalty = group_sum(problem)
+    if penalty is None:
+        factor = rounding_factor(problem.body) / math.sqrt(problem.dim + 1)
+    else:
+        # A sum of n like terms is about √n times their root sum of squares.
+        factor = dense_factor(penalty.operator) / math.sqrt(1 + 0.64 * (penalty.count - 1))
+    return DenseSpectrum.of(weights[:, None] * dense_forward(problem), factor)
+
+
+@remembered
+def _shared_spectrum(problem: Problem) -> DenseSpectrum:
+    return _spectrum(problem, np.ones(1))

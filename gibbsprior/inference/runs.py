@@ -1,0 +1,120 @@
+"""Drives a sampler over a stack of measurements, and hands on the draws in pieces."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from tqdm import tqdm
+
+from gibbsprior.inference.dispatch import Run, Sampler, Start
+from gibbsprior.inference.problem import Problem
+from gibbsprior.results.precision import BLOCK_ENTRIES
+from gibbsprior.results.progress import progress_bar
+from gibbsprior.samplers.ellipsoid import Draws
+from gibbsprior.samplers.running import RunningMoments
+
+_MOST_DRAWS = 250
+_DRAWS_PER_MEMORY = 4
+_LARGE = 2**14
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of the stack that are solved together, with their standardised measurements."""
+
+    problem: Problem
+    rows: np.ndarray
+    y: np.ndarray
+
+
+@dataclass
+class Plan:
+    """What to run. A ``thin`` of None is settled by the first warm-up.
+
+    Attributes:
+        kept: The draws in each chain of an earlier run that this one continues.
+        states: Each block's last state, which a run both starts from and leaves behind.
+    """
+
+    sampler: Sampler
+    draws: int
+    chains: int
+    seed: int
+    warmup: int
+    thin: int | None
+    kept: int = 0
+    states: dict[int, Draws] = field(default_factory=dict)
+
+
+def stream(
+    blocks: list[Block], plan: Plan, progress: bool | None
+) -> Iterator[tuple[Block, int, Draws]]:
+    """Each block's draws in order, as (block, first draw, arrays led by (chains, count, rows))."""
+    per_block = plan.draws + (0 if plan.kept else plan.warmup)
+    with progress_bar(len(blocks) * per_block, plan.sampler.name, progress) as bar:
+        for index, block in enumerate(blocks):
+            # A Markov kernel's keys follow the time, so only the NumPy samplers need a new stream.
+            rng = np.random.default_rng([plan.seed, index, 0 if plan.sampler.chains else plan.kept])
+            time = plan.warmup + plan.kept * (plan.thin or 1) if plan.kept else 0
+            start = Start(plan.chains, rng, plan.warmup, time, plan.states.get(index))
+            run = plan.sampler.start(block.problem, block.y, start)
+            if not plan.kept:
+                memory = _warm_up(run, block, plan, bar)
+                plan.thin = plan.thin or _thinning(memory, blocks, plan.sampler)
+            extras_rng = np.random.default_rng([plan.seed, index, plan.kept, 1])
+            for first, count in _pieces(plan.draws, block, plan):
+                draws = run.advance(count, plan.thin or 1)
+                yield block, first, _completed(draws, block.problem, extras_rng)
+                bar.update(count)
+            plan.states[index] = run.state
+
+
+def _pieces(total: int, block: Block, plan: Plan) -> Iterator[tuple[int, int]]:
+    size = BLOCK_ENTRIES // (plan.chains * len(block.rows) * block.problem.dim)
+    size = max(min(size, _MOST_DRAWS if plan.sampler.chains else size), 1)
+    return ((first, min(size, total - first)) for first in range(0, total, size))
+
+
+def _warm_up(run: Run, block: Block, plan: Plan, bar: tqdm) -> float:
+    """Run the warm-up, and return the longest autocorrelation time over its second half."""
+    watched = plan.warmup // 2
+    signal, energy = RunningMoments(watched), RunningMoments(watched)
+    for _, count in _pieces(plan.warmup - watched, block, plan):
+        run.advance(1, count)
+        bar.update(count)
+    for _, count in _pieces(watched, block, plan):
+        draws = run.advance(count, 1)
+        signal.update(draws["x"])
+        energy.update(block.problem.energy(draws["gauge"], draws["misfit"]))
+        bar.update(count)
+    if watched < 20:
+        return 1.0
+    least = np.minimum(signal.effective_size().min(axis=-1), energy.effective_size())
+    return float(plan.chains * watched / np.median(np.nan_to_num(least, nan=1)))
+
+
+def _thinning(memory: float, blocks: list[Block], sampler: Sampler) -> int:
+    entries = sum(len(block.rows) * block.problem.dim for block in blocks)
+    most = sampler.most_thinning if entries < _LARGE else min(sampler.most_thinning, 2)
+    return int(np.clip(math.ceil(memory / _DRAWS_PER_MEMORY), 1, most))
+
+
+def _completed(draws: Draws, problem: Problem, rng: np.random.Generator) -> Draws:
+    gauge, misfit = draws["gauge"], draws.pop("misfit")
+    draws["lp"] = -problem.energy(gauge, misfit)
+    if not np.isfinite(draws["lp"]).all():
+        raise FloatingPointError(
+            "The sampler reached a point of zero or undefined density. Check that the gauge is "
+            "finite, that the noise is not below about 1e-8 of the signal, and that the bounds "
+            "keep Poisson rates positive."
+        )
+    draws["x"] += problem.center
+    draws["x"] = problem.box.clip(draws["x"])
+    # Both were integrated out or redrawn by the sampler, so they follow from x.
+    if problem.scale.is_random:
+        draws["scale"] = problem.scale.draw(rng, gauge, problem.dim)
+    if problem.level.is_random:
+        level = problem.level.draw(rng, misfit, problem.half_count)
+        draws["noise"] = np.sqrt(level) * problem.likelihood.unit
+    return draws

@@ -1,0 +1,43 @@
+"""Dispersed starting points that come from the data."""
+
+import numpy as np
+
+from gibbsprior.inference.ellipsoids import StandIn, has_stand_in
+from gibbsprior.inference.problem import Problem
+
+_ITERATIONS = 8
+
+
+def dispersed_starts(
+    problem: Problem, y: np.ndarray, chains: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Values of x − center, of shape (chains, stack, dim), that ignore the bounds."""
+    if has_stand_in(problem):
+        return StandIn(problem, y).posterior.draw(rng, chains)["x"]
+    x, resolution = rough_solution(problem, y)
+    return x + resolution * rng.standard_normal((chains, *x.shape))
+
+
+def rough_solution(problem: Problem, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """x − center from a few steps of least squares, and a length that the data barely resolve.
+
+    Stopping early keeps the noise from being amplified.
+    """
+    weights, targets = problem.likelihood.gaussian_stand_in(y)
+    forward = problem.forward
+    residual = weights * problem.about_center(targets) * problem.observed
+    x = np.zeros((len(y), problem.dim))
+    for _ in range(_ITERATIONS):
+        descent = forward.adjoint_rows(weights * residual)
+        image = weights * forward.apply_rows(descent)
+        size = _squares(descent) / np.maximum(_squares(image), 1e-300)
+        x, residual = x + size * descent, residual - size * image
+    typical = problem.scale.slope(0.0, 0)
+    probe = np.random.default_rng(0).standard_normal((1, problem.dim))
+    prior_size = problem.dim / (typical * problem.body.gauge_rows(probe))
+    # Where there are no data, the prior's own size is the only length.
+    return x, np.where(size > 0, np.sqrt(size), prior_size)
+
+
+def _squares(rows: np.ndarray) -> np.ndarray:
+    return (rows**2).sum(axis=1, keepdims=True)

@@ -1,0 +1,69 @@
+"""Gaussian moves by a Cholesky factorisation, of the precision or in the space of the data."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
+from gibbsprior.results.precision import Array
+from gibbsprior.samplers.chains import State
+from gibbsprior.samplers.latent_gaussian import GaussianMove
+
+# Adler's over-relaxation: z' = μ − α(z − μ) + √(1 − α²)·noise keeps the Gaussian invariant and
+# crosses it faster. A larger α slows the mixing of the tails.
+_ALPHA = 0.6
+_NOISE_GAIN = math.sqrt((1 - _ALPHA) / (1 + _ALPHA))
+
+
+def _overrelax(z: Array, perturbed_mean: Array) -> Array:
+    return (1 + _ALPHA) * perturbed_mean - _ALPHA * z
+
+
+def _cholesky(matrix: Array) -> Array:
+    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+
+
+class PrecisionCholesky(GaussianMove):
+    """Factorises Q itself, at a cost of d³/3.
+
+    Attributes:
+        gram: AᵀA.
+        rows: W, or None for the identity.
+    """
+
+    gram: Array
+    rows: Array | None
+
+    def noise_size(self, dim: int) -> int:
+        return dim
+
+    def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
+        prior = jnp.diag(1 / v) if self.rows is None else (self.rows.T / v) @ self.rows
+        factor = _cholesky(precision * self.gram + prior)
+        half = solve_triangular(factor, precision * data["pull"], lower=True)
+        return _overrelax(
+            z, solve_triangular(factor, half + _NOISE_GAIN * noise, lower=True, trans=1)
+        )
+
+
+class DataCholesky(GaussianMove):
+    """For W = I, factorises an m×m matrix (Bhattacharya, Chakraborty and Mallick).
+
+    Attributes:
+        forward: A.
+    """
+
+    forward: Array
+
+    def noise_size(self, dim: int) -> int:
+        return dim + len(self.forward)
+
+    def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
+        forward, dim = self.forward, len(z)
+        prior_draw = _NOISE_GAIN * jnp.sqrt(v) * noise[:dim]
+        gap = data["y"] - forward @ prior_draw + _NOISE_GAIN * noise[dim:] / jnp.sqrt(precision)
+        factor = _cholesky((forward * v) @ forward.T + jnp.eye(len(forward)) / precision)
+        return _overrelax(
+            z, prior_draw + v * (jax.scipy.linalg.cho_solve((factor, True), gap) @ forward)
+        )

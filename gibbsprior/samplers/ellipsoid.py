@@ -1,0 +1,159 @@
+"""The exact posterior under ellipsoid priors and unit Gaussian noise."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import logsumexp
+
+from gibbsprior.samplers.scale import ScaleLaw
+from gibbsprior.samplers.spectrum import Spectrum
+from gibbsprior.samplers.variance import log_variance_density, variance_lattice
+
+Draws = dict[str, np.ndarray]
+"""Named arrays. Every sampler gives "x", its "gauge" and its "misfit"."""
+
+
+class EllipsoidPosterior:
+    """The density ∝ exp(−‖Ax − y‖²/2) Σ_i f(a_i(x)), for each row y of a stack.
+
+    Here a_i is the gauge of the i-th ellipsoid and f is the radial law. With ``widened = (γ, ε)``
+    each f(a) gains the term ε·f(a/γ).
+
+    Attributes:
+        log_mass: The log of that function's integral, for each row.
+    """
+
+    def __init__(
+        self,
+        spectra: Sequence[Spectrum],
+        scale: ScaleLaw,
+        y: np.ndarray,
+        widened: tuple[float, float] | None = None,
+    ) -> None:
+        self.spectra, self.scale, self.dim = spectra, scale, spectra[0].dim
+        self.gains = np.stack([spectrum.gains for spectrum in spectra])
+        self.r, self.rest = map(np.stack, zip(*(s.project(y) for s in spectra), strict=True))
+        dim = self.dim
+
+        def log_prior(u: np.ndarray) -> np.ndarray:
+            plain = log_variance_density(u, scale, dim)
+            if widened is None:
+                return plain
+            log_dilation, log_share = np.log(widened)
+            wide = log_variance_density(u - 2 * log_dilation, scale, dim)
+            return np.logaddexp(plain, wide + log_share + dim * log_dilation)
+
+        log_ball = dim / 2 * math.log(math.pi) - math.lgamma(dim / 2 + 1) + math.lgamma(dim + 1)
+        offsets = np.array([[s.log_det + log_ball] for s in spectra]) - self.rest / 2
+        self.v, log_masses = variance_lattice(self.gains, self.r**2, offsets, log_prior, scale, dim)
+        self.log_mass = logsumexp(log_masses, axis=(0, 2))
+        self.weights = np.exp(log_masses - self.log_mass[:, None])
+
+    def draw(self, rng: np.random.Generator, count: int) -> Draws:
+        """Independent draws with leading shape (count, stack); "gauge" is that of their own part."""
+        parts, stack, nodes = self.weights.shape
+        cumulative = np.cumsum(self.weights.transpose(1, 0, 2).reshape(stack, -1), axis=1)
+        rows = np.tile(np.arange(stack), count)
+        # Offsetting each row by its index lets one search serve the whole stack.
+        ladder = cumulative / cumulative[:, -1:] + np.arange(stack)[:, None]
+        cells = np.searchsorted(ladder.ravel(), rows + rng.random(len(rows))) - rows * parts * nodes
+        part, node = np.divmod(np.clip(cells, 0, parts * nodes - 1), nodes)
+        z = rng.standard_normal((len(rows), self.dim))
+        if parts == 1:
+            draws = self._finish(0, z, rows, node)
+        else:
+            draws = {"x": z, "gauge": np.empty(len(z)), "misfit": np.empty(len(z))}
+            for index in np.unique(part):
+                chosen = np.flatnonzero(part == index)
+                for name, value in self._finish(
+                    index, z[chosen], rows[chosen], node[chosen]
+                ).items():
+                    draws[name][chosen] = value
+        return {name: a.reshape(count, stack, *a.shape[1:]) for name, a in draws.items()}
+
+    def _finish(self, part: int, z: np.ndarray, rows: np.ndarray, node: np.ndarray) -> Draws:
+        gains, rank = self.gains[part], self.gains.shape[1]
+        r = self.r[part] if self.r.shape[1] == 1 else self.r[part, rows]
+        used, node_index = np.unique(node, return_inverse=True)
+        sd = np.sqrt(1 / (1 / self.v[used, None] + gains**2))[node_index]
+        informed = z[:, :rank]
+        informed += sd * (gains * r)
+        informed *= sd
+        z[:, rank:] *= np.sqrt(self.v[node, None])
+        residual = gains * informed - r
+        return {
+            "x": self.spectra[part].to_signal(z),
+            "gauge": np.sqrt(np.einsum("ij,ij->i", z, z)),
+            "misfit": (np.einsum("ij,ij->i", residual, residual) + self.rest[part, rows]) / 2,
+        }
+
+    def coordinate_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """For one ellipsoid, z's mean and its variance at the typical v, each (stack, dim)."""
+        variances, weights = self._variances(self.v), self.weights[0]
+        typical = np.exp(weights @ np.log(self.v))
+        return (weights @ variances) * self._pull(0), self._variances(typical)
+
+    def mean(self) -> np.ndarray:
+        """For one ellipsoid, the mean of x for each row."""
+        return self.spectra[0].to_signal(self.coordinate_moments()[0])
+
+    def covariance(self) -> np.ndarray:
+        """For one ellipsoid, the covariance of x for each row."""
+        to_signal, variances = self.spectra[0].to_signal, self._variances(self.v)
+        basis, covariances = to_signal(np.eye(self.dim)), []
+        for weights, pull in zip(self.weights[0], self._pull(0), strict=True):
+            average = weights @ variances
+            shifts = to_signal((variances - average) * pull * np.sqrt(weights)[:, None])
+            covariances.append(basis.T @ (average[:, None] * basis) + shifts.T @ shifts)
+        return np.stack(covariances)
+
+    def mode(self, part: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The highest point under one ellipsoid alone, and its energy, for each row.
+
+        It is the centre, or a ridge solution whose variance v equals ‖z‖/slope(‖z‖).
+        """
+        gains, r, dim = self.gains[part], self.r[part], self.dim
+        # Past these values of log v the ridge path has reached its ends.
+        top = -2 * math.log(gains.max() or 1)
+        grid = np.arange(top - 36, top + 60, 0.25)
+        v = np.exp(grid)[:, None]
+        kept = v * gains**2 / (1 + v * gains**2)
+        norms = np.sqrt(r**2 @ (v * gains / (1 + v * gains**2)).T ** 2)
+        energies = self.scale.energy(norms, dim) + r**2 @ (1 - kept).T ** 2 / 2
+        best = grid[energies.argmin(axis=1)]
+        low, high = best - 0.25, best + 0.25
+        for _ in range(48):
+            middle = (low + high) / 2
+            z = gains * r / (np.exp(-middle)[:, None] + gains**2)
+            norm = np.linalg.norm(z, axis=1)
+            falling = np.exp(middle) * self.scale.slope(norm, dim) < norm
+            low, high = np.where(falling, middle, low), np.where(falling, high, middle)
+        energy = self.scale.energy(norm, dim) + ((gains * z - r) ** 2).sum(axis=1) / 2
+        at_center = self.scale.energy(0 * norm, dim) + (r**2).sum(axis=1) / 2
+        z[at_center <= energy + 1e-14 * abs(energy)] = 0
+        x = self.spectra[part].to_signal(np.pad(z, ((0, 0), (0, dim - len(gains)))))
+        return x, np.minimum(energy, at_center) + self.rest[part] / 2
+
+    def _variances(self, v: np.ndarray) -> np.ndarray:
+        gains = np.pad(self.gains[0], (0, self.dim - self.gains.shape[1]))
+        return 1 / (1 / v[:, None] + gains**2)
+
+    def _pull(self, part: int) -> np.ndarray:
+        pull = self.gains[part] * self.r[part]
+        return np.pad(pull, ((0, 0), (0, self.dim - pull.shape[1])))
+
+
+class IndependentRun:
+    """Exact draws, in the form of chains."""
+
+    def __init__(
+        self, posterior: EllipsoidPosterior, chains: int, rng: np.random.Generator
+    ) -> None:
+        self.posterior, self.chains, self.rng = posterior, chains, rng
+        self.state: Draws = {}
+
+    def advance(self, count: int, thin: int) -> Draws:
+        """The next draws, with leading shape (chains, count, stack)."""
+        draws = self.posterior.draw(self.rng, self.chains * count)
+        return {name: a.reshape(self.chains, count, *a.shape[1:]) for name, a in draws.items()}

@@ -1,0 +1,119 @@
+"""Independence Metropolis–Hastings for unions of ellipsoids.
+
+The proposal is the mixture of the components' exact posteriors, so one step can cross modes.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gibbsprior.results.estimate import Estimate
+from gibbsprior.results.precision import BLOCK_ENTRIES
+from gibbsprior.samplers.ellipsoid import Draws, EllipsoidPosterior
+from gibbsprior.samplers.scale import ScaleLaw
+from gibbsprior.samplers.spectrum import Spectrum
+
+_WIDE_SHARE = 0.05
+_CACHED_ENTRIES = 2**17
+
+
+class UnionProposal:
+    """Draws of the components' mixture, with their weights for the union's posterior."""
+
+    def __init__(
+        self,
+        spectra: Sequence[Spectrum],
+        whiteners: np.ndarray,
+        soft: bool,
+        scale: ScaleLaw,
+        y: np.ndarray,
+    ) -> None:
+        parts, _, dim = whiteners.shape
+        self.whiteners, self.soft, self.scale = whiteners, soft, scale
+        # Only here can the weights grow without bound; components dilated to cover the whole
+        # union bound them.
+        is_unbounded = soft and not scale.is_random
+        self.widened = (parts ** (1 / dim), _WIDE_SHARE / parts) if is_unbounded else None
+        self.mixture = EllipsoidPosterior(spectra, scale, y, self.widened)
+
+    def draw(self, rng: np.random.Generator, count: int) -> Draws:
+        """Independent proposals of leading shape (count, stack), with their "log_weight"."""
+        draws, dim = self.mixture.draw(rng, count), self.mixture.dim
+        gauges = self._part_gauges(draws["x"].reshape(-1, dim))
+        gauge = least = gauges.min(axis=1)
+        if self.soft:
+            gauge = least * ((least[:, None] / gauges) ** dim).sum(axis=1) ** (-1 / dim)
+        energy = self.scale.energy(gauge, dim)[:, None]
+        proposal = np.exp(energy - self.scale.energy(gauges, dim))
+        log_proposal = np.log(np.maximum(proposal.sum(axis=1), 1e-300))
+        if self.widened is not None:
+            dilation, share = self.widened
+            wide = np.exp((least[:, None] - gauges) / dilation).sum(axis=1)
+            log_proposal = np.logaddexp(
+                log_proposal, np.log(share * wide) + gauge - least / dilation
+            )
+        shape = draws["gauge"].shape
+        return draws | {"gauge": gauge.reshape(shape), "log_weight": -log_proposal.reshape(shape)}
+
+    def log_mass(self, rng: np.random.Generator, count: int) -> Estimate:
+        """log ∫ exp(−misfit − energy(gauge)) dx for each row, by importance sampling."""
+        size = max(BLOCK_ENTRIES // (self.mixture.log_mass.size * self.mixture.dim), 1)
+        log_weights = np.concatenate(
+            [
+                self.draw(rng, min(size, count - done))["log_weight"]
+                for done in range(0, count, size)
+            ]
+        )
+        top = log_weights.max(axis=0)
+        weights = np.exp(log_weights - top)
+        mean = weights.mean(axis=0)
+        stderr = weights.std(axis=0, ddof=1) / (mean * np.sqrt(count))
+        return Estimate(self.mixture.log_mass + top + np.log(mean), stderr, "importance sampling")
+
+    def _part_gauges(self, x: np.ndarray) -> np.ndarray:
+        parts, rows, dim = self.whiteners.shape
+        stacked, squares = self.whiteners.reshape(-1, dim).T, np.empty((len(x), parts))
+        size = max(_CACHED_ENTRIES // (parts * rows), 64)
+        for start in range(0, len(x), size):
+            images = (x[start : start + size] @ stacked).reshape(-1, parts, rows)
+            np.einsum("ijk,ijk->ij", images, images, out=squares[start : start + size])
+        return np.sqrt(squares)
+
+
+class IndependenceRun:
+    """Chains that accept or reject each proposal by its weight."""
+
+    def __init__(
+        self, proposal: UnionProposal, chains: int, rng: np.random.Generator, state: Draws | None
+    ) -> None:
+        self.proposal, self.chains, self.rng = proposal, chains, rng
+        self.state = proposal.draw(rng, chains) if state is None else state
+
+    def advance(self, count: int, thin: int) -> Draws:
+        """The next draws, with leading shape (chains, count, stack)."""
+        size = -(-count // thin)
+        pieces = [self._advance(min(size, count - done), thin) for done in range(0, count, size)]
+        return {name: np.concatenate([p[name] for p in pieces], axis=1) for name in pieces[0]}
+
+    def _advance(self, count: int, thin: int) -> Draws:
+        steps, lanes = count * thin, self.state["gauge"].shape
+        fresh = self.proposal.draw(self.rng, steps * self.chains)
+        pool = {
+            name: np.concatenate([now[None], fresh[name].reshape(steps, *now.shape)])
+            for name, now in self.state.items()
+        }
+        log_weights = pool["log_weight"]
+        bars = log_weights + self.rng.standard_exponential(log_weights.shape)
+        accepted, current = np.ones(bars.shape, bool), log_weights[0].copy()
+        for step in range(1, steps + 1):
+            np.copyto(
+                current, log_weights[step], where=np.greater(bars[step], current, accepted[step])
+            )
+        latest = np.maximum.accumulate(accepted * np.arange(steps + 1)[:, None, None])
+        kept = latest[thin::thin].swapaxes(0, 1)
+        chain, row = np.arange(lanes[0])[:, None, None], np.arange(lanes[1])
+        draws = {name: values[kept, chain, row] for name, values in pool.items()}
+        self.state = {name: values[:, -1].copy() for name, values in draws.items()}
+        del draws["log_weight"]
+        rate = accepted[1:].reshape(count, thin, *lanes).mean(axis=1).swapaxes(0, 1)
+        return draws | {"acceptance_rate": rate}

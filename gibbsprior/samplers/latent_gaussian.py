@@ -1,0 +1,88 @@
+"""Gibbs sampling for sums of group norms, as Gaussian scale mixtures.
+
+exp(−‖t‖/s) is a mixture of N(t; 0, vI), and 1/v given t is inverse Gaussian. A sweep draws the
+scale, the noise level, every v, and then moves the signal under the Gaussian that they define.
+"""
+
+import abc
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from gibbsprior.operators.base import Operator
+from gibbsprior.results.precision import Array
+from gibbsprior.samplers.chains import Kernel, State
+from gibbsprior.samplers.groups import GroupSum
+from gibbsprior.samplers.scale import ScaleLaw
+
+
+class GaussianMove(eqx.Module):
+    """A move that leaves N(Q⁻¹·τAᵀy, Q⁻¹) invariant, where Q = τAᵀA + Wᵀ diag(1/v) W."""
+
+    @abc.abstractmethod
+    def noise_size(self, dim: int) -> int:
+        """How many standard normal numbers a move takes."""
+
+    @abc.abstractmethod
+    def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
+        """The next z, for one variance v for each row of W and the noise precision τ."""
+
+
+class LatentGaussian(Kernel):
+    """The sweep, in coordinates z with x = to_signal(z).
+
+    ``data`` holds "y" and "pull", which is Aᵀy.
+
+    Attributes:
+        forward: A, with unit noise.
+        penalty: The gauge.
+        to_signal: The change of coordinates.
+        move: The Gaussian step.
+        scale: The law of the prior's dilate.
+        level: The law of the noise variance.
+        half_count: Half the number of measurements.
+    """
+
+    forward: Operator
+    penalty: GroupSum
+    to_signal: Operator
+    move: GaussianMove
+    scale: ScaleLaw
+    level: ScaleLaw
+    half_count: Array
+
+    def step(self, key: Array, state: State, data: State, time: Array, warmup: Array) -> State:
+        z, groups = state["z"], self.penalty.count
+        norms = self.penalty.norms(self.penalty.operator.apply(z))
+        dilate = precision = jnp.ones((), z.dtype)
+        if self.scale.is_random or self.level.is_random:
+            key, scale_key, level_key = jax.random.split(key, 3)
+            dilate = self.scale.draw(scale_key, norms.sum(), len(z))
+            precision = 1 / self.level.draw(level_key, self._misfit(z, data), self.half_count)
+        # One call for all random numbers: each call costs a loop to compile and to run.
+        uniform = jax.random.uniform(key, (2 * groups + self.move.noise_size(len(z)),), z.dtype)
+        normal = standard_normal(uniform[groups:])
+        v = dilate**2 * _unit_variances(norms / dilate, normal[:groups], uniform[:groups])
+        return {"z": self.move(normal[groups:], z, self.penalty.per_row(v), precision, data)}
+
+    def record(self, state: State, data: State) -> State:
+        z = state["z"]
+        gauge, misfit = self.penalty.gauge(z), self._misfit(z, data)
+        return {"x": self.to_signal.apply(z), "gauge": gauge, "misfit": misfit}
+
+    def _misfit(self, z: Array, data: State) -> Array:
+        return ((self.forward.apply(z) - data["y"]) ** 2).sum() / 2
+
+
+def standard_normal(uniform: Array) -> Array:
+    """Normal numbers from uniform ones on [0, 1)."""
+    half_step = jnp.finfo(uniform.dtype).eps
+    return 2**0.5 * jax.lax.erf_inv(2 * uniform - 1 + half_step)
+
+
+def _unit_variances(norms: Array, normal: Array, uniform: Array) -> Array:
+    # Michael, Schucany and Haas's two roots, written for v so that a zero norm is harmless.
+    half_square = normal**2 / 2
+    large = norms + half_square + jnp.sqrt(half_square * (half_square + 2 * norms))
+    return jnp.where(uniform * (large + norms) <= large, large, norms**2 / large)

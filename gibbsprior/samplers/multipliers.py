@@ -1,0 +1,94 @@
+"""The method of multipliers, for minimising large objectives with a sum of group norms.
+
+Each round minimises a smooth envelope of the norms with L-BFGS-B and then moves the multipliers.
+The rounds converge to the non-smooth minimum itself, with no vanishing smoothing.
+"""
+
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+
+from gibbsprior.results.precision import Array, to_jax
+from gibbsprior.samplers.groups import GroupSum
+from gibbsprior.samplers.scale import ScaleLaw
+
+Smooth = Callable[[Array], Array]
+"""A callable pytree."""
+
+_ROUNDS = 60
+_STEPS = 60
+_GAP = 1e-6
+
+
+def minimize_smooth(
+    function: Smooth, start: np.ndarray, bounds: scipy.optimize.Bounds | None, steps: int
+) -> tuple[np.ndarray, bool]:
+    """L-BFGS-B's minimiser, and whether it stopped before running out of steps."""
+    result = scipy.optimize.minimize(
+        lambda x: jax.tree.map(np.asarray, _value_and_gradient(function, x)),
+        start,
+        jac=True,
+        method="L-BFGS-B",
+        bounds=bounds,
+        options={"maxiter": steps, "maxfun": 10 * steps, "maxcor": 5, "ftol": 1e-14, "gtol": 0},
+    )
+    return result.x, result.nit < steps
+
+
+def minimize_penalized(
+    smooth: Smooth,
+    penalty: GroupSum,
+    scale: ScaleLaw,
+    start: np.ndarray,
+    bounds: scipy.optimize.Bounds | None,
+) -> tuple[np.ndarray, bool]:
+    """A minimiser of smooth(x) + scale.energy(penalty.gauge(x)), and whether it converged."""
+    penalty, x, dim = to_jax(penalty), start, len(start)
+    dual, previous = np.zeros(penalty.operator.shape[0]), np.inf
+    _, gauge, _, _ = _assess(smooth, penalty, x, dual, np.asarray(1.0))
+    typical = max(float(gauge), 1e-6 / float(scale.slope(float(gauge), dim))) / penalty.count
+    for index in range(_ROUNDS):
+        # A random scale's energy is concave in the gauge, so its tangent lies above it.
+        weight = np.asarray(scale.slope(float(gauge), dim), float)
+        stiffness = np.asarray(min(1.5**index, 100) / typical)
+        envelope = _Envelope(smooth, penalty, dual, weight, stiffness)
+        x, _ = minimize_smooth(envelope, x, bounds, _STEPS)
+        dual, gauge, slack, rest = _assess(smooth, penalty, x, dual, stiffness)
+        value = float(rest + scale.energy(gauge, dim))
+        if max(float(weight * slack), abs(previous - value)) < _GAP * dim:
+            return x, True
+        previous = value
+    return x, False
+
+
+class _Envelope(eqx.Module):
+    smooth: Smooth
+    penalty: GroupSum
+    dual: Array
+    weight: Array
+    stiffness: Array
+
+    def __call__(self, x: Array) -> Array:
+        norms = self.penalty.norms(self.stiffness * self.penalty.operator.apply(x) + self.dual)
+        huber = jnp.where(norms < 1, norms**2 / 2, norms - 0.5)
+        return self.smooth(x) + self.weight / self.stiffness * huber.sum()
+
+
+@eqx.filter_jit
+def _value_and_gradient(function: Smooth, x: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(function)(x)
+
+
+@eqx.filter_jit
+def _assess(
+    smooth: Smooth, penalty: GroupSum, x: Array, dual: Array, stiffness: Array
+) -> tuple[Array, Array, Array, Array]:
+    rows = penalty.operator.apply(x)
+    pushed = dual + stiffness * rows
+    dual = pushed / penalty.per_row(jnp.maximum(penalty.norms(pushed), 1))
+    gauge = penalty.norms(rows).sum()
+    return dual, gauge, gauge - dual @ rows, smooth(x)

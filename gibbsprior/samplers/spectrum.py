@@ -1,0 +1,88 @@
+"""Coordinates in which an ellipsoid is the unit ball and a forward map is diagonal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import scipy.fft
+
+from gibbsprior.operators.base import Operator
+
+
+class Spectrum(Protocol):
+    """For x = to_signal(z): the gauge is ‖z‖ and ‖Ax − y‖² = ‖gains·z − r‖² + rest.
+
+    ``gains`` may be shorter than z; the data say nothing about the remaining coordinates.
+    """
+
+    dim: int
+    gains: np.ndarray
+    log_det: float
+
+    def project(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """``r`` and ``rest`` for each row of y."""
+
+    def to_signal(self, z: np.ndarray) -> np.ndarray:
+        """The signals with these coordinates, along the last axis."""
+
+
+@dataclass
+class DenseSpectrum:
+    """From one singular value decomposition."""
+
+    dim: int
+    gains: np.ndarray
+    log_det: float
+    left: np.ndarray
+    basis: np.ndarray
+
+    @staticmethod
+    def of(forward: np.ndarray, factor: np.ndarray) -> DenseSpectrum:
+        """For the ellipsoid ``factor``·B."""
+        rows, dim = forward.shape
+        left, gains, right = np.linalg.svd(forward @ factor, full_matrices=rows < dim)
+        return DenseSpectrum(dim, gains, np.linalg.slogdet(factor)[1], left, factor @ right.T)
+
+    def project(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        r = y @ self.left
+        return r, ((y - r @ self.left.T) ** 2).sum(axis=-1)
+
+    def to_signal(self, z: np.ndarray) -> np.ndarray:
+        return z @ self.basis.T
+
+
+class FourierSpectrum:
+    """For circulant AᵀA and WᵀW, which the Hartley transform diagonalises in real numbers."""
+
+    def __init__(self, forward: Operator, forward_gram: np.ndarray, prior_gram: np.ndarray) -> None:
+        self.forward = forward
+        self.grid = np.broadcast_shapes(forward_gram.shape, prior_gram.shape) or forward.shape[1:]
+        self.amplitudes, self.stiffness = (
+            np.sqrt(np.broadcast_to(np.maximum(gram, 0), self.grid)).ravel()
+            for gram in (forward_gram, prior_gram)
+        )
+        # Below this, dividing by an amplitude would only magnify rounding errors.
+        self.amplitudes[self.amplitudes < 1e-12 * self.amplitudes.max()] = 0
+        self.dim, self.gains = forward.shape[1], self.amplitudes / self.stiffness
+        self.log_det = -float(np.log(self.stiffness).sum())
+
+    def project(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        back = self._hartley(self.forward.adjoint_rows(y))
+        r = back / np.where(self.amplitudes > 0, self.amplitudes, np.inf)
+        return r, np.maximum((y**2).sum(axis=-1) - (r**2).sum(axis=-1), 0)
+
+    def to_signal(self, z: np.ndarray) -> np.ndarray:
+        return self._hartley(z / self.stiffness)
+
+    def _hartley(self, x: np.ndarray) -> np.ndarray:
+        axes = range(1, len(self.grid) + 1)
+        waves = scipy.fft.fftn(x.reshape(-1, *self.grid), axes=axes, norm="ortho", workers=-1)
+        return (waves.real - waves.imag).reshape(x.shape)
+
+
+def ellipsoid_factor(whitener: np.ndarray) -> np.ndarray:
+    """L such that ‖Wx‖₂ ≤ 1 is L·B, for a square or tall W."""
+    is_tall = whitener.shape[0] > whitener.shape[1]
+    return np.linalg.inv(np.linalg.qr(whitener, mode="r") if is_tall else whitener)
