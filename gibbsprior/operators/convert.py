@@ -1,17 +1,24 @@
 """Whatever a user gives as a linear map, as an ``Operator``."""
 
 import math
+import numbers
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from gibbsprior.operators.base import Operator
+from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.foreign import from_function, from_linear_operator
 from gibbsprior.operators.matrix import Matrix, invertible, require_full_rank
 from gibbsprior.operators.null_space import require_no_null_vector
 from gibbsprior.operators.sparse import from_sparse
-from gibbsprior.results.checks import is_traced, numeric_array, require_finite, shape_tuple
+from gibbsprior.results.checks import (
+    is_traced,
+    numeric_array,
+    real_array,
+    require_finite,
+    shape_tuple,
+)
 
 # The rank of a map with more entries than this is checked without its matrix.
 _DENSE_ENTRIES = 2**21
@@ -22,8 +29,9 @@ def as_operator(A: Any, input_shape: Any = None, name: str = "A") -> Operator:
 
     Args:
         A: A dense or SciPy sparse matrix, which acts on signals flattened by rows; a SciPy or
-            PyLops ``LinearOperator``; a linear JAX function of one signal; or an operator.
-        input_shape: The shape of a signal. A function needs it; the others are checked against it.
+            PyLops ``LinearOperator``; a linear JAX function of one signal; a number, for that
+            multiple of the identity; or an operator.
+        input_shape: The shape of a signal. A function or a number needs it.
         name: What error messages call ``A``.
     """
     input_shape = None if input_shape is None else shape_tuple("input_shape", input_shape)
@@ -62,7 +70,11 @@ def _converted(name: str, A: Any, input_shape: tuple[int, ...] | None) -> Operat
         return from_sparse(name, A)
     if hasattr(A, "matvec"):
         return from_linear_operator(name, A)
-    return from_function(name, A, input_shape) if callable(A) else _from_array(name, A)
+    if callable(A):
+        return from_function(name, A, input_shape)
+    if input_shape is not None and (isinstance(A, numbers.Number) or getattr(A, "ndim", 1) == 0):
+        return Scaling(real_array(name, A), input_shape)
+    return _from_array(name, A)
 
 
 def _from_array(name: str, A: Any) -> Matrix:
