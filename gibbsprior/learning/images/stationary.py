@@ -13,7 +13,7 @@ _POOLED_VALUES = 64
 
 
 def learn_stationary(training: Training) -> Learned:
-    """Maximum likelihood by the ellipsoid's iteration, S ∝ Σ |x̂_j|² / ‖x_j‖, on cells of the grid."""
+    """Maximum likelihood by the iteration S ∝ Σ |fft(x_j)|² / ‖x_j‖, on cells of the grid."""
     shape, count = training.shape, 1 / (training.shares**2).sum()
     width = math.ceil((_POOLED_VALUES / count) ** (1 / len(shape)) - 1e-9)
     bins = np.meshgrid(*(_bins(n, width) for n in shape), indexing="ij")

@@ -1,0 +1,54 @@
+"""DeepInverse's SK-ROCK in float32, with the step of Pereyra, Vargas-Mieles and Zygalakis (2020).
+
+Total variation is smoothed until its gradient is as stiff as the likelihood's, as they advise. The
+smoothing acts on each difference, where it has a closed form and needs no inner solver. Small
+images run several chains in a batch, which hides Python's overhead.
+"""
+
+import deepinv
+import harness
+import torch
+from deepinv.sampling.sampling_iterators import SKRockIterator
+
+STAGES, DAMPING = 15, 0.05
+
+torch.manual_seed(harness.WORKER)
+torch.set_num_threads(1)
+torch.set_grad_enabled(False)
+problem = harness.load("problem")
+y, weight, variance = problem["y"], float(problem["weight"]), float(problem["noise"]) ** 2
+transfer = torch.tensor(problem["transfer"], dtype=torch.float32)
+gram = transfer**2 / variance
+pull = torch.fft.irfft2(transfer * torch.fft.rfft2(torch.tensor(y).float())) / variance
+
+
+class Misfit(deepinv.optim.DataFidelity):
+    """L2 under a periodic blur, with one pair of FFTs where ``BlurFFT`` would take two."""
+
+    def grad(self, x, *_):
+        return torch.fft.irfft2(gram * torch.fft.rfft2(x)) - pull
+
+
+class SmoothedTotalVariation(deepinv.optim.Prior):
+    def grad(self, x, *_):
+        result = torch.zeros_like(x)
+        for axis in (-2, -1):
+            slope = (x.diff(dim=axis) / (8 * variance)).clamp_(-weight, weight)
+            result.narrow(axis, 1, slope.shape[axis]).add_(slope)
+            result.narrow(axis, 0, slope.shape[axis]).sub_(slope)
+        return result
+
+
+stability = (STAGES - 0.5) ** 2 * (2 - 4 * DAMPING / 3) - 1.5
+settings = {"step_size": stability * variance / 2, "inner_iter": STAGES, "eta": DAMPING}
+iterator = SKRockIterator(settings | {"alpha": 1.0, "sigma": 0.0})
+state = {"x": torch.tensor(harness.starts(4 if len(y) <= 64 else 1))[:, None]}
+terms = Misfit(), SmoothedTotalVariation()
+
+
+def step():
+    state.update(iterator(state, None, None, *terms, 0))
+    return state["x"][:, 0].numpy()
+
+
+harness.run(step)

@@ -1,0 +1,42 @@
+"""This library, through its public calls. "reference" is a longer run with another seed."""
+
+import time
+import warnings
+
+import harness
+import numpy as np
+
+import gibbsprior as gp
+
+CHAINS, PILOT, MOST_ENTRIES = 2, 32, 2**27
+
+warnings.simplefilter("ignore", gp.SamplingWarning)
+problem = harness.load("problem")
+shape = problem["y"].shape
+prior = gp.total_variation_prior(shape, weight=problem["weight"])
+blur = gp.operators.Convolution(problem["kernel"], shape)
+posterior = gp.Posterior(prior, blur, problem["y"], problem["noise"])
+
+
+def timed(call, *args, **options):
+    start = time.perf_counter()
+    return call(*args, progress=False, **options), time.perf_counter() - start
+
+
+if harness.SAMPLER == "reference":
+    ours = harness.load("gibbsprior-0")
+    count = max(int(harness.SECONDS * ours["steps"] / ours["seconds"] / CHAINS), PILOT)
+    summary, seconds = timed(posterior.summarize, count, CHAINS, seed=1, thin=1)
+    harness.save(seconds, count * CHAINS, mean=summary.mean, sd=summary.sd, ess=summary.ess)
+else:
+    warm, _ = timed(posterior.sample, PILOT, CHAINS, thin=1)
+    count, seconds = PILOT // 2, 0
+    while seconds < harness.SECONDS / 16:
+        count *= 2
+        seconds = timed(posterior.extend, warm, count)[1]
+    most = min(2 * harness.MOST_KEPT, MOST_ENTRIES // (CHAINS * problem["y"].size))
+    count = int(np.clip(harness.SECONDS / seconds * count, PILOT, most))
+    result, seconds = timed(posterior.extend, warm, count)
+    draws = result.posterior["x"].values[:, -count:].astype(np.float32)
+    np.savez(harness.FOLDER / "starts.npz", x=np.concatenate(draws.swapaxes(0, 1)[:: count // 8]))
+    harness.save(seconds, count * CHAINS, draws=draws, stride=1)
