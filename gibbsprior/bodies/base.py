@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -11,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gibbsprior.bodies.programs import Program
 from gibbsprior.bodies.structure import Structure
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.results.checks import integer, positive
@@ -35,6 +37,11 @@ class StarBody(eqx.Module):
     @abc.abstractmethod
     def point_gauge(self, x: Array) -> Array:
         """The gauge of one point, in JAX, with a finite gradient everywhere."""
+
+    @property
+    def signal_shape(self) -> tuple[int, ...]:
+        """Hook: the default shape of a prior's signals."""
+        return (self.dim,)
 
     def closed_log_volume(self) -> Array | None:
         """Hook: log vol(K) by a formula that also works on traced parameters."""
@@ -70,6 +77,13 @@ class StarBody(eqx.Module):
 
     def structure(self) -> Structure | None:
         """Hook: the form of the gauge, which picks the posterior's sampler."""
+        return None
+
+    def as_image(self) -> tuple[Program, Array | None] | None:
+        """Hook: a program's norm and a matrix (None for I) that maps its unit ball onto K.
+
+        A body that gives them can be the inner body of a wide ``LinearImage``.
+        """
         return None
 
     def resized(self, shape: tuple[int, ...]) -> StarBody:
@@ -184,7 +198,7 @@ class Pullback(StarBody):
         if inner.witness is None:
             return inner
         a, b = inverse.apply_rows(np.stack(inner.witness))
-        return Verdict(inner.holds, inner.proved, inner.reason, (a, b))
+        return replace(inner, witness=(a, b))
 
     @property
     def has_independent_draws(self) -> bool:
@@ -204,6 +218,12 @@ class Pullback(StarBody):
         inner = self.body.structure()
         return None if inner is None else inner.after(self.operator)
 
+    def as_image(self) -> tuple[Program, Array | None] | None:
+        inverse, inner = self.operator.inverse(), self.body.as_image()
+        if inverse is None or inner is None:
+            return None
+        return inner[0], inverse.dense() if inner[1] is None else inverse.dense() @ inner[1]
+
     def dilate(self, t: Any) -> StarBody:
         scaled = self.operator.scaled(1 / positive("The dilation t", t))
         return eqx.tree_at(lambda body: body.operator, self, scaled)
@@ -211,3 +231,7 @@ class Pullback(StarBody):
 
 class Dilate(Pullback):
     """A body times a number, as ``StarBody.dilate`` returns it."""
+
+    @property
+    def signal_shape(self) -> tuple[int, ...]:
+        return self.body.signal_shape

@@ -55,4 +55,4 @@ def _pool(body: StarBody) -> tuple[Rounded, Population]:
     start_key, anneal_key = jax.random.split(jax.random.key(0))
     starts = LpBall(body.dim, 2).draw(start_key, count) / math.sqrt(body.dim)
     halves = starts.reshape(2, -1, body.dim)
-    return target, anneal(anneal_key, Round(), target, halves, 2 * divergence)
+    return target, anneal(anneal_key, Round(), target, halves, max(divergence, 0.2))

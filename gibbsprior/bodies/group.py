@@ -10,6 +10,7 @@ import numpy as np
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.lp import LpBall
+from gibbsprior.bodies.programs import GroupBarrier, NewtonProgram, Program
 from gibbsprior.operators.base import Operator
 from gibbsprior.results.precision import Array
 from gibbsprior.results.verdict import Verdict
@@ -96,6 +97,13 @@ class GroupBall(StarBody):
         spreads = jax.vmap(self.norm.per_row)(safe_sqrt(variances))
         rows = spreads * jax.random.normal(normal_key, (count, self.dim))
         return jax.vmap(self.norm.operator.adjoint)(rows)
+
+    def as_image(self) -> tuple[Program, None] | None:
+        inverse = self.norm.operator.inverse()
+        if inverse is None:
+            return None
+        labels = inverse.apply_rows(np.array(self.norm.per_row(np.arange(self.norm.count))))
+        return NewtonProgram(GroupBarrier(labels), is_dual=True), None
 
     def structure(self) -> GroupSum:
         return self.norm

@@ -2,12 +2,18 @@
 
 from typing import Any
 
+import numpy as np
+
 from gibbsprior.bodies.base import Pullback, StarBody, require_body
+from gibbsprior.bodies.hull import HULL_LIMIT, l1_section_vertices, triangulate
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.bodies.rounding import DENSE_LIMIT
-from gibbsprior.operators.convert import as_injective
-from gibbsprior.operators.matrix import invertible
-from gibbsprior.results.checks import real_array
+from gibbsprior.bodies.shadow import Shadow, orthonormal_rows
+from gibbsprior.operators.base import Operator
+from gibbsprior.operators.convert import as_injective, as_operator
+from gibbsprior.operators.matrix import Matrix, invertible
+from gibbsprior.results.checks import is_traced, real_array
+from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.groups import GroupSum
 
@@ -16,24 +22,72 @@ class Preimage(Pullback):
     """The body with the gauge ‖Wx‖ of ``body``. W is square or tall, a matrix or an operator."""
 
     def __init__(self, body: StarBody, W: Any) -> None:
-        self.body = require_body(body)
-        self.operator = as_injective(W)
-        if self.operator.shape[0] != body.dim:
+        body, operator = require_body(body), as_injective(W)
+        if operator.shape[0] != body.dim:
             raise ValueError(
                 f"W must have {body.dim} rows, one for each of the body's dimensions, but has "
-                f"shape {self.operator.shape}."
+                f"shape {operator.shape}."
             )
+        # A section of an ellipsoid is one, and then has a closed volume and exact draws.
+        if isinstance(operator, Matrix):
+            whitener = ellipsoid_whitener(Pullback(body, operator))
+            if whitener is not None:
+                body, operator = LpBall(len(whitener), 2), invertible("W", whitener)
+        self.body, self.operator = body, operator
+
+    def measure_log_volume(self, seed: int) -> Estimate:
+        structure = None if self.is_square or self.dim > HULL_LIMIT else self.structure()
+        if isinstance(structure, GroupSum) and structure.count == structure.operator.shape[0]:
+            Q, R = np.linalg.qr(structure.operator.dense())
+            if (cones := triangulate(l1_section_vertices(Q))) is not None:
+                return Estimate(cones.log_volume() - np.linalg.slogdet(R)[1], method="Qhull")
+        return super().measure_log_volume(seed)
 
 
 class LinearImage(Pullback):
-    """The set {Mz : z in body}, for a square M."""
+    """The set {Mz : z in body}, whose gauge is min{‖z‖ : Mz = x}.
+
+    Args:
+        body: Any body if M is square. If M is wide: an ℓp or Schatten ball with p ≥ 1, a ball of
+            disjoint groups, a small polytope, or a linear image of one of these.
+        M: A square or wide matrix of full rank, or an operator. With a wide M the gauge is a convex
+            program, solved to about nine digits in float64, and differentiable in x and in M.
+    """
 
     def __init__(self, body: StarBody, M: Any) -> None:
         self.body = require_body(body)
-        M = real_array("M", M, 2)
-        if M.shape != (body.dim, body.dim):
-            raise ValueError(f"M must have shape {(body.dim, body.dim)}, but has {M.shape}.")
-        self.operator = invertible("M", M).inverse()
+        operator = as_operator(M, name="M")
+        if operator.is_complex:
+            raise TypeError("M must be real, but is complex.")
+        if not operator.shape[0] <= operator.shape[1] == body.dim:
+            raise ValueError(
+                f"M must have {body.dim} columns, one for each of the body's dimensions, and at "
+                f"most as many rows, but has shape {operator.shape}."
+            )
+        if operator.shape[0] == body.dim:
+            self.operator = operator.inverse() or invertible("M", operator.dense()).inverse()
+        else:
+            self.body, self.operator = _wide_image(body, operator.dense())
+
+
+def _wide_image(body: StarBody, M: Array) -> tuple[StarBody, Operator]:
+    """The image as the preimage of a well-rounded body under a square matrix."""
+    if isinstance(body, LpBall) and body.p == 2:
+        return LpBall(len(M), 2), orthonormal_rows("M", M)[0]
+    if (whitener := ellipsoid_whitener(body)) is not None:
+        return _wide_image(LpBall(body.dim, 2), M @ invertible("body", whitener).inverse_matrix)
+    image = body.as_image()
+    if image is None:
+        is_concave = not is_traced(body) and body.convexity().holds is False
+        cause = "is not convex" if is_concave else "has no solver for that program"
+        raise ValueError(
+            f"With a wide M the gauge is a convex program, but this {type(body).__name__} {cause}. "
+            "Use an ℓp or Schatten ball with p ≥ 1, a ball of disjoint groups, a small polytope, "
+            "or a linear image of one of these."
+        )
+    program, inner = image
+    operator, Q = orthonormal_rows("M", M if inner is None else M @ inner)
+    return Shadow(program, Q), operator
 
 
 class Ellipsoid(Pullback):

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.bodies.base import StarBody, with_gibbs_radii
+from gibbsprior.bodies.programs import GroupBarrier, LinearProgram, Program, power_program
 from gibbsprior.bodies.structure import Structure
 from gibbsprior.operators.base import Scaling
 from gibbsprior.results.checks import integer
@@ -81,6 +82,12 @@ class LpBall(StarBody):
             logs = jnp.log(jax.random.gamma(third, 1 + 1 / self.p, shape)) / self.p
             points *= jnp.exp(logs - logs.max(axis=1, keepdims=True))
         return with_gibbs_radii(self, second, points)
+
+    def as_image(self) -> tuple[Program, None] | None:
+        if self.p <= 1:
+            return (LinearProgram(signed=True), None) if self.p == 1 else None
+        box = GroupBarrier(np.arange(self.dim))
+        return power_program(self.p, box, lambda q: LpBall(self.dim, q)), None
 
     def structure(self) -> Structure | None:
         identity = Scaling(1.0, (self.dim,))

@@ -108,6 +108,11 @@ class PowerSum(StarBody):
         is_exact = self.parts.has_independent_draws and self._has_good_proposal
         return is_exact and self.parts.closed_log_volumes() is not None
 
+    @property
+    def has_costly_gauge(self) -> bool:
+        is_stacked = self.parts.stacked_whiteners() is not None
+        return not is_stacked and any(body.has_costly_gauge for body in self.bodies)
+
     def draw(self, key: Array, count: int) -> Array:
         if not self._has_good_proposal:
             return super().draw(key, count)

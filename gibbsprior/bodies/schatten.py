@@ -10,6 +10,7 @@ from scipy import special
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.lp import LpBall, exponent, lp_norm
+from gibbsprior.bodies.programs import Program, SpectralBarrier, power_program
 from gibbsprior.bodies.structure import Structure
 from gibbsprior.results.checks import shape_tuple
 from gibbsprior.results.precision import Array
@@ -81,6 +82,12 @@ class SchattenBall(StarBody):
         if self.is_euclidean:
             return LpBall(self.dim, 2).draw(key, count)
         return super().draw(key, count)
+
+    def as_image(self) -> tuple[Program, None] | None:
+        if self.p < 1:
+            return None
+        barrier = SpectralBarrier(self.shape)
+        return power_program(self.p, barrier, lambda q: SchattenBall(self.shape, q)), None
 
     def structure(self) -> Structure | None:
         return LpBall(self.dim, 2).structure() if self.is_euclidean else None

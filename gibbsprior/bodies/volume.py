@@ -16,6 +16,8 @@ from gibbsprior.samplers.annealing import log_normalizer_ratio
 ANNEALING_LIMIT = 4096
 """The largest dimension in which a volume is estimated, or draws are made, from the gauge alone."""
 
+_EFFORTS = {64: (4096, 0.02), 128: (2048, 0.05), 512: (512, 0.2), ANNEALING_LIMIT: (256, 0.5)}
+
 
 class Round(eqx.Module):
     """The potential √d·‖z‖₂, whose density has about unit variance."""
@@ -49,10 +51,9 @@ def annealing_effort(body: StarBody) -> tuple[int, float]:
             f"to {ANNEALING_LIMIT} dimensions, but it has {body.dim}. Sampling a posterior and "
             "finding its mode need neither."
         )
-    if body.has_costly_gauge:
-        return 256, 0.25
-    count = 4096 if body.dim <= 32 else 2048 if body.dim <= 128 else 512 if body.dim <= 512 else 256
-    return count, min(0.1 * max(body.dim / 128, 1), 0.5)
+    if body.has_costly_gauge and body.dim <= 512:
+        return 1024 if body.dim <= 32 else 512, 0.1
+    return next(effort for most, effort in _EFFORTS.items() if body.dim <= most)
 
 
 def general_log_volume(body: StarBody, seed: int) -> Estimate:

@@ -46,7 +46,6 @@ class Population(NamedTuple):
     stages: Array
 
 
-@in_float64
 def log_normalizer_ratio(
     reference_potential: Potential,
     target_potential: Potential,
@@ -55,7 +54,21 @@ def log_normalizer_ratio(
     *,
     divergence: float = 0.05,
 ) -> Estimate:
-    """log(∫exp(−target) / ∫exp(−reference)).
+    """The estimate of ``annealed``, without the particles."""
+    potentials = reference_potential, target_potential
+    return annealed(*potentials, particles, seed, divergence=divergence)[0]
+
+
+@in_float64
+def annealed(
+    reference_potential: Potential,
+    target_potential: Potential,
+    particles: np.ndarray,
+    seed: int,
+    *,
+    divergence: float = 0.05,
+) -> tuple[Estimate, np.ndarray]:
+    """log(∫exp(−target) / ∫exp(−reference)), and correlated draws of the target, some repeated.
 
     Args:
         reference_potential: A callable pytree (a module or a ``Partial``) of one point.
@@ -83,7 +96,9 @@ def log_normalizer_ratio(
     variance = max(np.exp(end.log_ratios - value).var(ddof=1) / ISLANDS, lognormal)
     # If one island outweighs the rest, the mean also falls short of a log-normal's, by this much.
     shortfall = max(logs.std() - math.sqrt(2 * math.log(ISLANDS)), 0) ** 2 / 2
-    return Estimate(value, max(math.sqrt(variance) + shortfall, 1e-12), "sequential Monte Carlo")
+    error = max(math.sqrt(variance) + shortfall, 1e-12)
+    draws = end.particles.reshape(ISLANDS * size, -1)
+    return Estimate(value, error, "sequential Monte Carlo"), draws
 
 
 def anneal(
@@ -171,8 +186,9 @@ def move(
 
     keys = jax.random.split(key, groups.shape[:2])
     groups, acceptances = jax.vmap(jax.vmap(move_one, (0, 0, None)))(keys, groups, spreads)
-    # Walls and cusps reject at any step, and a step that shrank without end would go nowhere.
-    return groups, jnp.clip(step_size * jnp.exp(acceptances.mean() - 0.65), 1e-3, 1.2)
+    # Walls and cusps reject at any step, and there a few long moves beat many that go nowhere.
+    wanted = 0.65 * jnp.minimum(step_size * _MOST_LEAPS / 3, 1)
+    return groups, jnp.minimum(step_size * jnp.exp(acceptances.mean() - wanted), 1.2)
 
 
 def _largest_rise(gaps: Array, remaining: Array, divergence: Array) -> Array:

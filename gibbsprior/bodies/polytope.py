@@ -1,0 +1,91 @@
+"""Convex polytopes around the origin."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from gibbsprior.bodies.base import Pullback
+from gibbsprior.bodies.hull import polar, triangulate
+from gibbsprior.bodies.programs import LinearProgram, Program
+from gibbsprior.bodies.shadow import Shadow, Triangulated, orthonormal_rows
+from gibbsprior.operators.matrix import invertible
+from gibbsprior.results.checks import positive, real_array
+from gibbsprior.results.precision import Array
+from gibbsprior.results.verdict import Verdict
+
+# With more facets than this, the linear program is the cheaper gauge.
+_MOST_NORMALS = 2048
+
+
+class Faceted(Triangulated):
+    """The set where normals·x ≤ 1."""
+
+    normals: Array
+
+    @property
+    def dim(self) -> int:
+        return self.normals.shape[1]
+
+    def point_gauge(self, x: Array) -> Array:
+        return (self.normals @ x).max()
+
+    def decide_convexity(self, seed: int) -> Verdict:
+        return Verdict(True, True, "the body is an intersection of half-spaces")
+
+    def as_image(self) -> tuple[Program, Array] | None:
+        return None if self.cones is None else (LinearProgram(False), self.cones.vertices.T)
+
+
+class Polytope(Pullback):
+    """A convex polytope with the origin inside, made by ``from_vertices`` or ``from_facets``.
+
+    Its volume and its draws are exact when it is small enough to triangulate.
+    """
+
+    @classmethod
+    def from_vertices(cls, vertices: Any) -> Polytope:
+        """The convex hull of the rows of ``vertices``. It need not be symmetric."""
+        vertices = real_array("vertices", vertices, 2)
+        if not _surround_origin(vertices):
+            raise ValueError(
+                "The origin must lie strictly inside the hull of the vertices, one to a row, but "
+                f"it does not for these of shape {vertices.shape}. Subtract their mean, or add "
+                "their negatives."
+            )
+        whitener, Q = orthonormal_rows("vertices", vertices.T)
+        normals = polar(Q.T)
+        if normals is None or len(normals) > _MOST_NORMALS:
+            return cls(Shadow(LinearProgram(signed=False), Q), whitener)
+        return cls(Faceted(triangulate(Q.T), normals), whitener)
+
+    @classmethod
+    def from_facets(cls, A: Any, b: Any = 1.0) -> Polytope:
+        """The set where Ax ≤ b, for b > 0: one number, or one for each row of A."""
+        A, b = real_array("A", A, 2), positive("b, to keep the origin inside,", b, None)
+        if b.shape not in {(), (len(A),)}:
+            raise ValueError(f"b must be one number or have shape {(len(A),)}, not {b.shape}.")
+        normals = A / b[..., None]
+        if not _surround_origin(normals):
+            raise ValueError(
+                f"Ax ≤ b must be bounded, but is not for this A of shape {A.shape}. Add facets "
+                "that close it, such as the rows of −A."
+            )
+        Q, R = np.linalg.qr(normals)
+        return cls(Faceted(triangulate(polar(Q)), Q), invertible("A", R))
+
+
+def _surround_origin(points: np.ndarray) -> bool:
+    """Whether the points span the space, and some combination with positive weights is zero."""
+    sizes = abs(points).max(axis=0, initial=0)
+    if len(points) <= points.shape[1] or points.size == 0 or not sizes.all():
+        return False
+    basis, spreads, _ = np.linalg.svd(points / sizes, full_matrices=False)
+    if spreads[-1] < 1e-14 * spreads[0]:
+        return False
+    lengths = np.linalg.norm(basis, axis=1, keepdims=True)
+    units = basis / np.maximum(lengths, 1e-12)
+    zeros = np.zeros(points.shape[1])
+    return optimize.linprog(np.ones(len(units)), A_eq=units.T, b_eq=zeros, bounds=(1, 1e9)).success
