@@ -1,4 +1,4 @@
-"""Measured reflectance spectra and a camera, from the package colour-science. Nothing is downloaded.
+"""Measured reflectance spectra and a camera, as the package colour-science ships them.
 
 - The 190 training spectra are those of RAW to ACES v1 (Dyer et al., 2017).
 - The Nikon 5100's sensitivities were measured at the UK's National Physical Laboratory (Darrodi,

@@ -1,0 +1,46 @@
+"""Small priors that between them use most of the saved format."""
+
+import numpy as np
+import numpyro.distributions as dist
+from scipy import sparse
+
+import gibbsprior as gp
+
+
+def _normal(*shape):
+    return np.random.default_rng(0).standard_normal(shape)
+
+
+def _images():
+    return _normal(6, 8, 8).cumsum(axis=1).cumsum(axis=2)
+
+
+def _mixture(loc):
+    parts = dist.MultivariateNormal(loc, np.array([np.diag([1, 0.1]), np.diag([0.1, 1])]))
+    return dist.MixtureSameFamily(dist.Categorical(np.array([0.25, 0.75])), parts)
+
+
+def points_for(prior):
+    """Signals around a prior's centre that are the same on every platform."""
+    return prior.center + 0.3 * np.sin(np.arange(1.0, 3 * prior.body.dim + 1)).reshape(
+        3, *prior.event_shape
+    )
+
+
+BUILDERS = {
+    "ellipsoid": lambda: gp.fit(_normal(60, 2, 3), "ellipsoid"),
+    "union": lambda: gp.fit(_normal(100, 3) ** 3, "union", components=2, scale="random"),
+    "cube": lambda: gp.GibbsPrior(gp.LpBall(3, np.inf).dilate(2), 0.5),
+    "assorted": lambda: gp.GibbsPrior(gp.SoftUnion([gp.LpBall(2, 1), gp.LpBall(2, 0.5)])),
+    "schatten": lambda: gp.GibbsPrior(gp.SchattenBall((2, 3), 1), shape=(2, 3)),
+    "dictionary": lambda: gp.GibbsPrior(gp.LinearImage(gp.LpBall(4, 1), _normal(2, 4))),
+    "analysis": lambda: gp.GibbsPrior(
+        gp.Preimage(gp.LpBall(3, 1), sparse.csr_array(_normal(3, 2)))
+    ),
+    "polytope": lambda: gp.GibbsPrior(gp.Polytope.from_vertices([[1, 0], [-1, 1], [-1, -2]])),
+    "tv": lambda: gp.GibbsPrior(gp.TotalVariation(6, weight=2)),
+    "wavelet": lambda: gp.fit(_images(), "wavelet"),
+    "stationary": lambda: gp.fit(_images(), "stationary"),
+    "centered_mixture": lambda: gp.project(_mixture(np.zeros((2, 2)))),
+    "shifted_mixture": lambda: gp.project(_mixture(np.array([[1.0, 0], [0, 1]]))),
+}
