@@ -1,0 +1,207 @@
+"""``compare``: which prior recovers held-out signals best, and whether its error bars hold."""
+
+import math
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gibbsprior.evaluation.contenders import VOLUME_LIMIT, Contender, contender
+from gibbsprior.evaluation.scores import Scores, score
+from gibbsprior.inference.likelihoods import as_likelihood
+from gibbsprior.inference.measurements import layouts
+from gibbsprior.inference.posterior import Posterior
+from gibbsprior.inference.runs import Plan
+from gibbsprior.operators.base import Operator
+from gibbsprior.operators.convert import as_operator
+from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.results.checks import integer, probability, real_array
+from gibbsprior.results.errors import SamplingWarning
+from gibbsprior.results.estimate import Estimate
+from gibbsprior.results.precision import in_float64
+
+_ANSWERS = {True: "yes", False: "no", None: "not known"}
+_MOST_UNMIXED = 0.01
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    contender: Contender
+    scores: Scores
+    log_density: Estimate
+    map_squared_error: np.ndarray
+    seconds: float
+    notes: list[str]
+
+
+@in_float64
+def compare(
+    priors: Mapping[Any, Any],
+    A: Any,
+    signals: Any,
+    noise: Any,
+    *,
+    draws: int = 250,
+    chains: int = 4,
+    level: float = 0.9,
+    bounds: Any = None,
+    modes: bool = True,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """Rank priors by how well their posteriors recover held-out signals.
+
+    Every prior sees the same simulated measurements. No draws are kept.
+
+    Args:
+        priors: Named priors: a ``GibbsPrior``, or any distribution that ``project`` takes.
+            Gaussians and their mixtures get their exact posterior, a Laplace distribution the
+            sampler of the ℓ1 ball, and the rest NUTS.
+        A: The forward map, as for ``Posterior``.
+        signals: Signals that no prior was fitted to, along the first axis.
+        noise: As for ``Posterior``.
+        draws: The draws from each chain, for each signal.
+        chains: The number of chains, at least 2.
+        level: The probability of the intervals.
+        bounds: As for ``Posterior``. The log likelihood is of the prior without them.
+        modes: Whether to search for each MAP estimate. Without it ``map_rmse`` is NaN.
+        seed: Fixes the noise and the draws.
+        progress: Whether to show a bar. By default, long runs on a terminal do.
+
+    Returns:
+        A table indexed by name, with the lowest CRPS first. A ``_diff`` column is the difference
+        from the first row, and its ``_diff_se`` the standard error over pairs of signals.
+    """
+    if not isinstance(priors, Mapping) or not priors:
+        raise TypeError(
+            f'priors must be a dict such as {{"name": prior}}, but got {type(priors).__name__} '
+            "with no named prior."
+        )
+    signals = real_array("signals", signals)
+    if signals.ndim < 2 or not signals.size:
+        raise ValueError(
+            f"signals must hold one or more signals along its first axis, but has shape "
+            f"{signals.shape}. For a single signal, pass signal[None]."
+        )
+    sizes = integer("draws", draws, 4), integer("chains", chains, 2), integer("seed", seed, 0)
+    level, shape = probability("level", level), signals.shape[1:]
+    operator, truths = as_operator(A, shape), signals.reshape(len(signals), -1)
+    y = _simulate(operator, truths, shape, noise, seed)
+
+    def pose(prior: GibbsPrior) -> Posterior:
+        return Posterior(prior, operator, y, noise, bounds=bounds)
+
+    # Every prior is checked before the first is sampled.
+    contenders, outcomes = {}, {}
+    for name, prior in priors.items():
+        with _naming(name):
+            contenders[name] = contender(prior, shape, pose, seed)
+    for name, entry in contenders.items():
+        plan = Plan(
+            entry.sampler, *sizes, entry.sampler.warmup, None if entry.sampler.warmup else 1
+        )
+        with _naming(name):
+            outcomes[name] = _evaluate(name, entry, plan, truths, level, modes, progress)
+    return _table(outcomes, level)
+
+
+@contextmanager
+def _naming(name: Any) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"For the prior {name!r}: {error}") from error
+
+
+def _simulate(
+    operator: Operator, truths: np.ndarray, shape: tuple[int, ...], noise: Any, seed: int
+) -> np.ndarray:
+    likelihood = as_likelihood(noise).flattened(layouts(operator, shape), 1 + operator.is_complex)
+    rng = np.random.default_rng([seed, 2**32])
+    y = likelihood.simulate(rng, operator.apply_rows(truths), 1.0)
+    if operator.is_complex:
+        real, imaginary = np.split(y, 2, axis=1)
+        y = real + 1j * imaginary
+    return y.reshape(-1, *operator.output_shape)
+
+
+def _evaluate(
+    name: Any,
+    entry: Contender,
+    plan: Plan,
+    truths: np.ndarray,
+    level: float,
+    modes: bool,
+    progress: bool | None,
+) -> _Outcome:
+    began = time.perf_counter()
+    scores = score(entry.blocks, plan, truths, level, progress)
+    seconds, notes, unknown = time.perf_counter() - began, [], np.full(len(truths), np.nan)
+    faults = {
+        f"{scores.unmixed.mean():.0%} of the coordinates have R-hat above 1.05": (
+            scores.unmixed.mean() > _MOST_UNMIXED
+        ),
+        f"{scores.divergences.sum():.0f} transitions diverged": scores.divergences.any(),
+    }
+    if plan.sampler.warmup and any(faults.values()):
+        notes.append(" and ".join(fault for fault, applies in faults.items() if applies))
+        message = f"Do not rely on the scores of {name!r} yet: {notes[0]}. Raise draws=."
+        warnings.warn(message, SamplingWarning, stacklevel=4)
+    if (log_density := entry.log_density(truths)) is None:
+        log_density = Estimate(unknown)
+        notes.append(
+            "no log likelihood, as the volume has no formula and is estimated here only up to "
+            f"{VOLUME_LIMIT} dimensions"
+        )
+    map_errors = ((entry.modes() - truths) ** 2).mean(axis=1) if modes else unknown
+    return _Outcome(entry, scores, log_density, map_errors, seconds, notes)
+
+
+def _table(outcomes: dict[Any, _Outcome], level: float) -> pd.DataFrame:
+    names = sorted(outcomes, key=lambda name: outcomes[name].scores.crps.mean())
+    rows = [_row(outcomes[name], outcomes[names[0]]) for name in names]
+    table = pd.DataFrame(rows, pd.Index(names, name="prior", tupleize_cols=False))
+    curves = {name: outcomes[name].scores.curve.mean(axis=0).tolist() for name in names}
+    table.attrs = {"level": level, "calibration": curves}
+    return table
+
+
+@np.errstate(invalid="ignore")  # A signal outside a prior's support has a log density of −∞.
+def _row(outcome: _Outcome, best: _Outcome) -> dict[str, Any]:
+    own, lead = outcome.scores, best.scores
+    rmse, best_rmse = math.sqrt(own.squared_error.mean()), math.sqrt(lead.squared_error.mean())
+    # The delta method: each signal's share in the difference of the two roots.
+    shares = own.squared_error / (2 * rmse) - lead.squared_error / (2 * best_rmse)
+    logs, best_logs = outcome.log_density, best.log_density
+    volumes = 0 if outcome is best else math.hypot(logs.stderr[0], best_logs.stderr[0])
+    return {
+        "crps": own.crps.mean(),
+        "crps_diff": (own.crps - lead.crps).mean(),
+        "crps_diff_se": _stderr(own.crps - lead.crps),
+        "rmse": rmse,
+        "rmse_diff": rmse - best_rmse,
+        "rmse_diff_se": _stderr(shares),
+        "map_rmse": math.sqrt(outcome.map_squared_error.mean()),
+        "log_likelihood": logs.value.mean(),
+        "log_likelihood_diff": (logs.value - best_logs.value).mean(),
+        "log_likelihood_diff_se": math.hypot(_stderr(logs.value - best_logs.value), volumes),
+        "coverage": own.coverage.mean(),
+        "coverage_se": _stderr(own.coverage),
+        "width": own.width.mean(),
+        "log_concave": _ANSWERS[outcome.contender.log_concave],
+        "sampler": outcome.contender.sampler.name,
+        "rhat": own.rhat.max(),
+        "ess": float(own.ess.min()),
+        "seconds": outcome.seconds,
+        "note": "; ".join(outcome.notes),
+    }
+
+
+def _stderr(values: np.ndarray) -> float:
+    return values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan

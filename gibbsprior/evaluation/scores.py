@@ -1,0 +1,75 @@
+"""How well a stream of posterior draws describes known signals, without keeping the draws."""
+
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from gibbsprior.inference.runs import Block, Plan, stream
+from gibbsprior.inference.summary import _RunningSignal
+
+CURVE_LEVELS = np.linspace(0, 1, 21)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Arrays with one entry for each signal, each a mean over its coordinates unless it says so.
+
+    Attributes:
+        squared_error: Of the posterior mean.
+        crps: The continuous ranked probability score, E|X − truth| − E|X − X′|/2.
+        coverage: Of the central interval.
+        width: Of that interval.
+        curve: The coverage at each of ``CURVE_LEVELS``.
+        rhat: The largest split R-hat.
+        ess: The least effective sample size.
+        unmixed: The share of coordinates whose R-hat is above 1.05.
+        divergences: Their number.
+    """
+
+    squared_error: np.ndarray
+    crps: np.ndarray
+    coverage: np.ndarray
+    width: np.ndarray
+    curve: np.ndarray
+    rhat: np.ndarray
+    ess: np.ndarray
+    unmixed: np.ndarray
+    divergences: np.ndarray
+
+
+def score(
+    blocks: list[Block], plan: Plan, truths: np.ndarray, level: float, progress: bool | None
+) -> Scores:
+    """Run the plan, and score each row's draws against that row of the flat ``truths``."""
+    rng, total = np.random.default_rng([plan.seed, 2**33]), plan.chains * plan.draws
+    parts = []
+    for _, pieces in groupby(stream(blocks, plan, progress), lambda piece: id(piece[0])):
+        running = _RunningSignal(plan)
+        crps = below = divergences = np.zeros(1)
+        for block, _, draws in pieces:
+            x, truth = draws["x"], truths[block.rows]
+            running.update(x)
+            below = below + (x < truth).sum(axis=(0, 1))
+            # Different chains are independent, so their distance is unbiased for E|X − X′|.
+            apart = abs(x[1:] - x[:-1]).sum(axis=(0, 1)) / (total - plan.draws)
+            crps = crps + abs(x - truth).sum(axis=(0, 1)) / total - apart / 2
+            divergences = divergences + draws.get("diverging", np.zeros((1, 1))).sum(axis=(0, 1))
+        found = running.result(level)
+        # The truth's randomised rank is exactly uniform under a calibrated posterior.
+        outlying = abs(2 * (below + rng.random(truth.shape)) / (total + 1) - 1)
+        parts.append(
+            {
+                "squared_error": ((found["mean"] - truth) ** 2).mean(axis=1),
+                "crps": crps.mean(axis=1),
+                "coverage": (outlying < level).mean(axis=1),
+                "width": (found["upper"] - found["lower"]).mean(axis=1),
+                "curve": np.stack([(outlying < p).mean(axis=1) for p in CURVE_LEVELS], axis=1),
+                "rhat": found["rhat"].max(axis=1),
+                "ess": found["ess"].min(axis=1),
+                "unmixed": 1 - (found["rhat"] <= 1.05).mean(axis=1),
+                "divergences": divergences + np.zeros(len(truth)),
+            }
+        )
+    order = np.argsort(np.concatenate([block.rows for block in blocks]))
+    return Scores(**{name: np.concatenate([p[name] for p in parts])[order] for name in parts[0]})
