@@ -44,6 +44,8 @@ def kl_divergence(P: Any, prior: GibbsPrior, *, dim: Any = None, seed: int = 0) 
         unnormalised = Estimate(mean_gauge - entropy)
     constant = Estimate(0.0, source.normalizer_error, "limited by P's estimated normaliser")
     total = unnormalised + prior.log_normalizer() + constant
+    if total.upper(0.99) < 1e-13 * (source.dim + abs(unnormalised.value)) and total.stderr < 1e-12:
+        return Estimate(0.0, 0.0, total.method)
     return Estimate(max(total.value, 0.0), total.stderr, total.method)
 
 
@@ -63,7 +65,8 @@ def _mean_log_ratio(source: Source, prior: GibbsPrior, seed: int) -> Estimate:
     """E[log p + the prior's energy], from batches of draws until it is precise."""
     size = min(4096, max(BLOCK_ENTRIES // source.dim, 16))
     ratios = np.empty(0)
-    for batch_seed in np.random.default_rng(seed).integers(2**31, size=_BATCHES).tolist():
+    batches = _BATCHES // 4 if prior.body.has_costly_gauge else _BATCHES
+    for batch_seed in np.random.default_rng(seed).integers(2**31, size=batches).tolist():
         points = source.sample(size, batch_seed)
         gauges = prior.body.gauge_rows(points - prior.center.ravel())
         terms = source.log_density(points) + prior.scale.energy(gauges, source.dim)

@@ -1,38 +1,74 @@
 """The m-projection of a distribution onto the Gibbs densities (Theorem 3)."""
 
-import math
 from typing import Any
 
 import numpy as np
 
-from gibbsprior.learning.sources.base import Source, require_mean
+from gibbsprior.learning.examples import check_center
+from gibbsprior.learning.sources.base import NoProjection, Projection, Source
 from gibbsprior.learning.sources.convert import as_source
+from gibbsprior.learning.sources.convex import convex_projection
+from gibbsprior.learning.sources.ray_body import ray_projection
 from gibbsprior.learning.sources.report import ProjectionReport
 from gibbsprior.priors.gibbs import GibbsPrior
-from gibbsprior.results.checks import integer, one_of, real_array, shape_tuple
+from gibbsprior.results.checks import integer, shape_tuple
+from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import in_float64
 
 
 @in_float64
-def project(P: Any, *, dim: Any = None, center: Any = "auto", seed: int = 0) -> GibbsPrior:
-    """The Gibbs density closest to ``P`` in KL(P‖p_K)."""
+def project(
+    P: Any, *, dim: Any = None, center: Any = "auto", convex: bool = False, seed: int = 0
+) -> GibbsPrior:
+    """The Gibbs density closest to ``P`` in KL(P‖p_K), on the scale of P.
+
+    Its body is a dilate of the one with ρ(u)^(d+1) = ∫ r^d p(center + r·u) dr: in closed form where
+    there is one, and otherwise an integral along each ray. ``prior.report`` says which.
+
+    Args:
+        P: A NumPyro distribution, a frozen SciPy distribution, a distribution from ``sources``, or
+            a JAX log density of one signal, normalised or not. Batch axes and array parameters
+            are independent coordinates.
+        dim: The length or the shape of a signal. A log density needs it.
+        center: "auto" is the mean (for ψ(‖x − c‖), it is c); None is the origin; or a signal.
+        convex: Give the best convex prior, with the price of convexity in ``prior.report``. Above
+            two dimensions it is the best of the families of ``fit``.
+        seed: Seeds whatever is estimated.
+
+    Raises:
+        ValueError: If P breaks a condition of Theorem 3: a density, a finite mean, and a ρ that
+            is positive and continuous. ``convex=True`` needs only the first two.
+    """
     source = as_source(P, dim, integer("seed", seed, 0))
-    require_mean(source)
+    if not source.has_mean:
+        raise NoProjection.for_infinite_mean()
     shape = source.shape if np.ndim(dim) == 0 else shape_tuple("dim", dim)
-    origin = _center(source, center, shape)
-    body = source.closed_projection(origin)
-    if body is None:
-        raise ValueError("This source has no projection in closed form about that centre.")
-    cross_entropy = body.log_volume() + source.dim + math.lgamma(source.dim + 1)
-    report = ProjectionReport("closed form, a dilate of the density's contours", cross_entropy)
-    return GibbsPrior(body, origin, shape=shape, report=report)
+    origin = check_center(center, shape)
+    origin = source.location() if origin is None else origin
+    if convex:
+        best, price = _best_convex(source, origin, seed)
+    else:
+        best, price = _best(source, origin, seed), None
+    report = ProjectionReport(best.method, best.cross_entropy, price)
+    return GibbsPrior(best.body, origin, shape=shape, report=report)
 
 
-def _center(source: Source, center: Any, shape: tuple[int, ...]) -> np.ndarray:
-    if isinstance(center, str):
-        one_of("center, unless it is a signal or None,", center, ["auto"])
-        return source.location()
-    center = real_array("center", 0.0 if center is None else center)
-    if center.shape not in {(), shape, (source.dim,)}:
-        raise ValueError(f"center must be one number or have shape {shape}, not {center.shape}.")
-    return center.ravel() + np.zeros(source.dim)
+def _best(source: Source, center: np.ndarray, seed: int) -> Projection:
+    return source.closed_projection(center, seed) or ray_projection(source, center, seed)
+
+
+def _best_convex(
+    source: Source, center: np.ndarray, seed: int
+) -> tuple[Projection, Estimate | None]:
+    """The convex projection, and its cross-entropy above the best star body's if there is one."""
+    try:
+        star = _best(source, center, seed)
+    except NoProjection as refusal:
+        if source.dim == 1 or refusal.args == NoProjection.for_infinite_mean().args:
+            raise
+        return convex_projection(source, center, seed), None
+    if star.body.convexity(seed).holds:
+        return star, Estimate(0.0, 0.0, "the best star body is convex")
+    best = convex_projection(source, center, seed)
+    price = best.cross_entropy - star.cross_entropy
+    return best, Estimate(max(price.value, 0.0), price.stderr, price.method)

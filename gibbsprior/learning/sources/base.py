@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import abc
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
 
 from gibbsprior.bodies.base import StarBody
+from gibbsprior.operators.base import Operator
+from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import BLOCK_ENTRIES, Array, in_float64, map_rows, to_jax
 
 if TYPE_CHECKING:
@@ -20,10 +22,33 @@ Box = tuple[np.ndarray, np.ndarray]
 """The lower and upper limits of each coordinate."""
 
 
+class Projection(NamedTuple):
+    """A fitted body, the cross-entropy −E_P log p_K of its density, and the route to it."""
+
+    body: StarBody
+    cross_entropy: Estimate
+    method: str
+
+
+class NoProjection(ValueError):
+    """A source breaks a condition of Theorem 3."""
+
+    @classmethod
+    def for_infinite_mean(cls) -> NoProjection:
+        return cls(
+            "Theorem 3 needs a finite mean, E‖x‖ < ∞, but this distribution's tails are too heavy "
+            "(as a Cauchy's are), so every fixed-scale Gibbs density is infinitely far from it. "
+            'Use lighter tails, or fit(draws, scale="random").'
+        )
+
+
 class Source(eqx.Module):
     """A probability density on signals of ``shape``. Its methods take flat vectors."""
 
     shape: tuple[int, ...] = eqx.field(static=True)
+
+    tolerance: ClassVar[float] = 1e-7
+    """The relative error that integrals along rays are held to."""
 
     @property
     def dim(self) -> int:
@@ -69,12 +94,16 @@ class Source(eqx.Module):
         """Hook: −E log p, where there is a formula."""
         return None
 
-    def closed_projection(self, center: np.ndarray) -> StarBody | None:
+    def closed_projection(self, center: np.ndarray, seed: int) -> Projection | None:
         """Hook: the fitted body about ``center``, where there is a formula."""
         return None
 
     def closed_cross_gauge(self, body: StarBody, center: np.ndarray) -> float | None:
         """Hook: E‖x − center‖ in the gauge of ``body``, where there is a formula."""
+        return None
+
+    def closed_log_evidence(self, forward: Operator, y: np.ndarray) -> float | None:
+        """Hook: log E exp(−‖forward(x) − y‖²/2), where there is a formula."""
         return None
 
     def rays(self, center: np.ndarray) -> Rays:
@@ -101,11 +130,17 @@ def _draw(source: Source, key: Array, block: Array, count: int) -> Array:
     return source.draw(jax.random.fold_in(key, block), count)
 
 
-def require_mean(source: Source) -> None:
-    """Refuse a source that breaks the first condition of Theorem 3."""
-    if not source.has_mean:
-        raise ValueError(
-            "Theorem 3 needs a finite mean, E‖x‖ < ∞, but this distribution's tails are too heavy "
-            "(as a Cauchy's are), so every fixed-scale Gibbs density is infinitely far from it. "
-            'Use lighter tails, or fit(draws, scale="random").'
-        )
+def dilated_to_fit(body: StarBody, mean_gauge: Estimate, method: str) -> Projection:
+    """The dilate of a body in which the source's mean gauge is d."""
+    dim, ratio = body.dim, mean_gauge.value / body.dim
+    constant = dim * (1 + math.log(ratio)) + math.lgamma(dim + 1)
+    cross_entropy = Estimate(constant, mean_gauge.stderr / ratio, mean_gauge.method)
+    fitted = body if math.isclose(ratio, 1, rel_tol=1e-12) else body.dilate(ratio)
+    return Projection(fitted, cross_entropy + body.log_volume(), method)
+
+
+def dilated_by_volume(body: StarBody, log_volume: Estimate, method: str) -> Projection:
+    """The fitted body vol(L_P)·L_P, from L_P and its volume."""
+    dim = body.dim
+    cross_entropy = log_volume * (dim + 1) + dim + math.lgamma(dim + 1)
+    return Projection(body.dilate(math.exp(log_volume.value)), cross_entropy, method)

@@ -12,9 +12,10 @@ from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.linear import Ellipsoid, Preimage
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.bodies.rounding import DENSE_LIMIT
-from gibbsprior.learning.sources.base import Source
-from gibbsprior.learning.sources.profiles import Profile
+from gibbsprior.learning.sources.base import Box, Projection, Source, dilated_to_fit
+from gibbsprior.learning.sources.profiles import Flat, Profile
 from gibbsprior.operators.base import Scaling
+from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array
 
 if TYPE_CHECKING:
@@ -74,11 +75,11 @@ class Contoured(Source):
         offset = center - self.center
         return not offset.any() or bool(self.body.gauge_rows(offset) < 1e-9)
 
-    def closed_projection(self, center: np.ndarray) -> StarBody | None:
+    def closed_projection(self, center: np.ndarray, seed: int) -> Projection | None:
         if not self.surrounds(center):
             return None
-        factor = self.profile.mean() / self.dim
-        return self.body if math.isclose(factor, 1) else self.body.dilate(factor)
+        method = "closed form, a dilate of the density's contours"
+        return dilated_to_fit(self.body, Estimate(self.profile.mean()), method)
 
     def closed_cross_gauge(self, body: StarBody, center: np.ndarray) -> float | None:
         if not self.surrounds(center):
@@ -94,6 +95,19 @@ class Contoured(Source):
         if not self.surrounds(center):
             return super().rays(center)
         return ContourRays(self.body, np.array(self.profile.log_moments()) - self.log_normalizer)
+
+
+class Cuboid(Contoured):
+    """The uniform density on a box."""
+
+    half_widths: np.ndarray
+
+    def __init__(self, center: np.ndarray, half_widths: np.ndarray) -> None:
+        self.half_widths = half_widths.ravel()
+        super().__init__(scaled_ball(half_widths, math.inf), Flat(center.size), center)
+
+    def box(self) -> Box:
+        return self.center - self.half_widths, self.center + self.half_widths
 
 
 def scaled_ball(scales: np.ndarray, p: float) -> StarBody:

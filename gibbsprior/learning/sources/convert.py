@@ -5,12 +5,15 @@ from typing import Any
 
 from numpyro.distributions import Distribution
 
+from gibbsprior.learning.sources.bare import bare_source
 from gibbsprior.learning.sources.base import Source
 from gibbsprior.learning.sources.from_numpyro import numpyro_source
 from gibbsprior.learning.sources.from_scipy import is_from_scipy, scipy_source
 from gibbsprior.results.checks import is_traced, shape_tuple
+from gibbsprior.results.precision import in_float64
 
 
+@in_float64
 def as_source(P: Any, dim: Any = None, seed: int = 0) -> Source:
     """``P`` as a source. ``dim``, a length or a shape, is needed for a log density."""
     shape = None if dim is None else shape_tuple("dim", dim)
@@ -22,6 +25,10 @@ def as_source(P: Any, dim: Any = None, seed: int = 0) -> Source:
         source = numpyro_source(P)
     elif is_from_scipy(P):
         source = scipy_source(P)
+    elif callable(P):
+        if shape is None:
+            raise TypeError("A log density needs its dimension: pass dim, a length or a shape.")
+        source = bare_source(P, shape, seed)
     else:
         raise TypeError(
             "P must be a NumPyro distribution, a frozen SciPy distribution or a JAX log density, "

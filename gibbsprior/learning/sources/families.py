@@ -6,19 +6,20 @@ import numpy as np
 
 from gibbsprior.bodies.linear import Ellipsoid
 from gibbsprior.learning.sources.base import Source
-from gibbsprior.learning.sources.contoured import Contoured, scaled_ball
+from gibbsprior.learning.sources.contoured import Contoured, Cuboid, scaled_ball
 from gibbsprior.learning.sources.gaussian import Gaussian
-from gibbsprior.learning.sources.profiles import Flat, PowerLaw, Stretched
+from gibbsprior.learning.sources.profiles import PowerLaw, Stretched
 from gibbsprior.results.checks import positive, real_array
 
 
 def independent_powers(loc: np.ndarray, scale: np.ndarray, p: float) -> Source:
     """The density ∝ exp(−Σ |z_i|^p / p) of z = (x − loc)/scale: Laplace, normal or uniform."""
     loc = real_array("The distribution's location", loc)
-    ball = scaled_ball(positive("The distribution's scale", scale, None), p)
-    if p == 2:
-        return Gaussian(ball, loc)
-    return Contoured(ball, Flat(loc.size) if p == math.inf else Stretched(loc.size, p), loc)
+    scale = positive("The distribution's scale", scale, None)
+    if p == math.inf:
+        return Cuboid(loc, scale)
+    ball = scaled_ball(scale, p)
+    return Gaussian(ball, loc) if p == 2 else Contoured(ball, Stretched(loc.size, p), loc)
 
 
 def elliptical(loc: np.ndarray, factor: np.ndarray, df: float = math.inf) -> Source:

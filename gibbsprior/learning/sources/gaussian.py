@@ -60,6 +60,16 @@ class Gaussian(Contoured):
             start += size * count
         return total
 
+    def closed_log_evidence(self, forward: Operator, y: np.ndarray) -> float | None:
+        if self.dim > 2 * DENSE_LIMIT:
+            return None
+        images = forward.apply_rows(self.factor.apply_rows(np.eye(self.dim)))
+        _, gains, axes = np.linalg.svd(images, full_matrices=False)
+        residual = y - forward.apply_rows(self.center)
+        along = axes @ residual
+        across = residual - along @ axes
+        return -(across @ across + (along**2 / (1 + gains**2) + np.log1p(gains**2)).sum()) / 2
+
     def rays(self, center: np.ndarray) -> Rays:
         from gibbsprior.learning.sources.rays import GaussianRays
 

@@ -10,7 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from gibbsprior.learning.sources.base import Source
+from gibbsprior.bodies.base import StarBody
+from gibbsprior.bodies.radial import RadialMean
+from gibbsprior.learning.sources.base import Projection, Source, dilated_by_volume
+from gibbsprior.operators.base import Operator
 from gibbsprior.results.precision import Array
 
 if TYPE_CHECKING:
@@ -59,13 +62,32 @@ class Mixture(Source):
     def normalizer_error(self) -> float:
         return float(np.exp(self.log_weights) @ [part.normalizer_error for part in self.parts])
 
-    def closed_cross_gauge(self, body: Any, center: np.ndarray) -> float | None:
+    @property
+    def is_continuous(self) -> bool:
+        return all(part.is_continuous and part.box() is None for part in self.parts)
+
+    def closed_projection(self, center: np.ndarray, seed: int) -> Projection | None:
+        fitted = []
+        for part in self.parts:
+            if (projection := part.closed_projection(center, seed)) is None:
+                return None
+            fitted.append(projection.body)
+        log_volumes = np.array([body.log_volume(seed).value for body in fitted])
+        body = RadialMean(fitted, self.log_weights - log_volumes, self.dim + 1)
+        method = "closed form, the harmonic Blaschke combination of the components' bodies"
+        return dilated_by_volume(body, body.log_volume(seed), method)
+
+    def closed_cross_gauge(self, body: StarBody, center: np.ndarray) -> float | None:
         means = []
         for part in self.parts:
             if (mean := part.closed_cross_gauge(body, center)) is None:
                 return None
             means.append(mean)
         return float(np.exp(self.log_weights) @ means)
+
+    def closed_log_evidence(self, forward: Operator, y: np.ndarray) -> float | None:
+        logs = [part.closed_log_evidence(forward, y) for part in self.parts]
+        return None if None in logs else special.logsumexp(self.log_weights + logs)
 
     def rays(self, center: np.ndarray) -> Rays:
         from gibbsprior.learning.sources.rays import MixedRays

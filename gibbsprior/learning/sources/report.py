@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from gibbsprior.results.estimate import Estimate
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ProjectionReport:
     """How a projection was found, and how well it fits.
 
@@ -20,7 +20,7 @@ class ProjectionReport:
     cross_entropy: Estimate
     price_of_convexity: Estimate | None = None
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         lines = [f"Projection: {self.method}.", f"Cross-entropy in nats: {self.cross_entropy}."]
         if self.price_of_convexity is not None:
             lines.append(f"Price of convexity in nats: {self.price_of_convexity}.")

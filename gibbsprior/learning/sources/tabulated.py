@@ -11,7 +11,7 @@ import numpy as np
 
 from gibbsprior.learning.sources.base import Box, Source
 from gibbsprior.results.checks import require_memory
-from gibbsprior.results.precision import Array
+from gibbsprior.results.precision import Array, to_jax
 
 _KNOTS, _STEP = np.linspace(-24, 24, 2**15 + 1, retstep=True)
 _FLOOR = -1e30
@@ -60,6 +60,8 @@ class Tabulated(Source):
     mean: np.ndarray
     log_concave: bool = eqx.field(static=True)
 
+    tolerance = 1e-5
+
     def point_log_density(self, x: Array) -> Array:
         inside = (x > self.axis.lower) & (x < self.axis.upper)
         place = (self.axis.position(jnp.where(inside, x, self.axis.middle)) - _KNOTS[0]) / _STEP
@@ -71,7 +73,7 @@ class Tabulated(Source):
 
     def draw(self, key: Array, count: int) -> Array:
         levels = jax.random.uniform(key, (self.dim, count))
-        places = jax.vmap(jnp.interp, (0, 0, None))(levels, self.cumulative, _KNOTS)
+        places = jax.vmap(jnp.interp, (0, 0, None))(levels, self.cumulative, to_jax(_KNOTS))
         return self.axis.point(places.T, jnp)
 
     def location(self) -> np.ndarray:
@@ -84,6 +86,10 @@ class Tabulated(Source):
     @property
     def is_log_concave(self) -> bool:
         return self.log_concave
+
+    @property
+    def is_continuous(self) -> bool:
+        return True
 
     def box(self) -> Box | None:
         limits = self.axis.lower, self.axis.upper

@@ -1,0 +1,192 @@
+"""A JAX log density, normalised or not, as a source."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import special
+
+from gibbsprior.bodies.custom import _detached
+from gibbsprior.learning.sources.base import NoProjection, Source
+from gibbsprior.learning.sources.explore import cover, find_peaks, not_integrable
+from gibbsprior.learning.sources.plane import converged_fan
+from gibbsprior.learning.sources.survey import offsets_from, spread_factor, tail_exponents
+from gibbsprior.results.estimate import Estimate
+from gibbsprior.results.precision import Array, map_rows, to_jax
+from gibbsprior.samplers.annealing import annealed, move
+
+DIMENSION_LIMIT = 256
+"""The largest dimension in which a log density is normalised."""
+
+_POOL = 8192
+_PROPOSALS = 2**17
+_LARGEST_ERROR = 0.2
+
+
+class Potential(eqx.Module):
+    """Minus a user's log density, on flat vectors, with NaN read as outside the support."""
+
+    function: Callable[[Array], Array] = eqx.field(static=True)
+
+    def __call__(self, x: Array) -> Array:
+        value = _detached(self.function, len(x), x.dtype, jax.config.jax_enable_x64)(x)
+        return jnp.where(jnp.isnan(value), jnp.inf, -value).astype(x.dtype)
+
+
+def as_potential(function: Callable[[Array], Array], shape: tuple[int, ...]) -> Potential:
+    """Check a user's function of an array of this shape."""
+    if not callable(function):
+        raise TypeError(f"Expected a JAX function, but got {type(function).__name__}.")
+    try:
+        result = jax.eval_shape(lambda x: function(x), jax.ShapeDtypeStruct(shape, "float64"))
+    except jax.errors.JAXTypeError as error:
+        raise TypeError(
+            "A log density must be written with jax.numpy, with no Python branch on the point's "
+            "values. For a SciPy distribution, pass the frozen distribution itself."
+        ) from error
+    if getattr(result, "size", None) != 1:
+        raise ValueError(
+            f"A log density must return one number for an argument of shape {shape}, but returns "
+            f"{result}. Sum over the coordinates."
+        )
+    return Potential(lambda x: jnp.reshape(function(x.reshape(shape)), ()).astype(float))
+
+
+class _Negated(eqx.Module):
+    source: Source
+
+    def __call__(self, x: Array) -> Array:
+        return -self.source.point_log_density(x)
+
+
+class Bare(Source):
+    """A log density with its estimated constant and mean. Its draws are Markov.
+
+    Each draw starts in ``pool``, and takes turns at a jump proposed by ``reference``, which
+    crosses modes, and a Hamiltonian move of size ``step`` in units of ``root``.
+    """
+
+    potential: Potential
+    log_mass: np.ndarray
+    log_mass_error: np.ndarray
+    mean: np.ndarray
+    pool: np.ndarray
+    reference: Source
+    root: np.ndarray
+    step: np.ndarray
+
+    def point_log_density(self, x: Array) -> Array:
+        return -self.potential(x) - self.log_mass
+
+    def log_density(self, x: np.ndarray) -> np.ndarray:
+        return -map_rows(self.potential, x) - self.log_mass
+
+    def draw(self, key: Array, count: int) -> Array:
+        log_weights = jax.vmap(lambda x: -self.potential(x) - self.reference.point_log_density(x))
+
+        def advance(index: Array, points: Array) -> Array:
+            jump_key, uniform_key, move_key = jax.random.split(
+                jax.random.fold_in(key, index + 1), 3
+            )
+            jumps = self.reference.draw(jump_key, count)
+            old, new = log_weights(jnp.concatenate([points, jumps])).reshape(2, count)
+            accepted = new + jax.random.exponential(uniform_key, (count,)) > old
+            points = jnp.where(accepted[:, None], jumps, points)
+            return move(move_key, self.potential, points[None], self.root[None], self.step)[0][0]
+
+        starts = jax.random.randint(jax.random.fold_in(key, 0), (count,), 0, len(self.pool))
+        return jax.lax.fori_loop(0, 6, advance, self.pool[starts])
+
+    def location(self) -> np.ndarray:
+        return self.mean
+
+    @property
+    def has_mean(self) -> bool:
+        return bool(np.isfinite(self.mean).all())
+
+    @property
+    def normalizer_error(self) -> float:
+        return float(self.log_mass_error)
+
+
+def bare_source(function: Callable[[Array], Array], shape: tuple[int, ...], seed: int) -> Bare:
+    """Explore and normalise a log density. The last few are remembered, as ``jit`` would."""
+    if math.prod(shape) > DIMENSION_LIMIT:
+        raise ValueError(
+            f"A bare log density is limited to {DIMENSION_LIMIT} dimensions, but dim is "
+            f"{math.prod(shape)}. Give P as a NumPyro distribution, or use fit on its draws."
+        )
+    try:
+        hash(function)
+    except TypeError:
+        function = functools.partial(function)
+    return _normalised(function, shape, seed)
+
+
+@functools.lru_cache(maxsize=4)
+def _normalised(function: Callable[[Array], Array], shape: tuple[int, ...], seed: int) -> Bare:
+    potential, rng = as_potential(function, shape), np.random.default_rng(seed)
+    peaks = find_peaks(potential, math.prod(shape), rng)
+    reference, root, step = cover(potential, peaks, rng)
+    probes = reference.sample(256, seed) - peaks[0]
+    exponents = tail_exponents(lambda x: -map_rows(potential, x), peaks[0], probes, root)
+    if (exponents > -len(root) - 1e-3).mean() > 0.05:
+        raise not_integrable()
+    log_mass, pool, mean = _weigh(potential, reference, rng)
+    if (exponents > -len(root) - 1 - 1e-3).mean() > 0.05:
+        mean = np.full(len(mean), np.nan)
+    constants = np.asarray(log_mass.value), np.asarray(log_mass.stderr)
+    source = Bare(shape, potential, *constants, mean, pool, reference, root, np.asarray(step))
+    if source.dim <= 2 and source.has_mean:
+        source = _refined_by_rays(source)
+    if not source.normalizer_error < _LARGEST_ERROR:
+        raise ValueError(
+            f"This log density could not be normalised: the log of its integral is {log_mass}. "
+            "Give it as a mixture or a NumPyro distribution, or use fit on its draws."
+        )
+    logs = source.log_density(pool)
+    for point in (np.zeros(source.dim), peaks[0]) if source.has_mean else ():
+        if np.allclose(source.log_density(2 * point - pool), logs, rtol=0, atol=1e-4):
+            return replace(source, mean=point)
+    return source
+
+
+def _weigh(
+    potential: Potential, reference: Source, rng: np.random.Generator
+) -> tuple[Estimate, np.ndarray, np.ndarray]:
+    """The log integral, a pool of draws and the mean: by importance sampling, else annealing."""
+    points = reference.sample(_PROPOSALS, int(rng.integers(2**31)))
+    logs = -map_rows(potential, points) - reference.log_density(points)
+    weights = special.softmax(logs)
+    if (effective := 1 / (weights @ weights)) > _POOL:
+        error = math.sqrt(max(1 / effective - 1 / _PROPOSALS, 0))
+        log_mass = Estimate(special.logsumexp(logs) - math.log(_PROPOSALS), error, "weighted draws")
+        return log_mass, rng.choice(points, _POOL, p=weights), weights @ points
+
+    seed = int(rng.integers(2**31))
+    log_mass, pool = annealed(to_jax(_Negated(reference)), potential, points[:_POOL], seed)
+    return log_mass, pool, pool.mean(axis=0)
+
+
+def _refined_by_rays(source: Bare) -> Bare:
+    """In one or two dimensions, the constant and the mean by quadrature."""
+    try:
+        rays = source.rays(source.mean)
+    except NoProjection:
+        return source
+    factor = spread_factor(offsets_from(source, source.mean))
+    fan, error = converged_fan(rays, factor, 1 - 5 * source.normalizer_error)
+    masses, moments = fan.weight * np.exp(fan.log_moments.T)
+    if not (error < source.normalizer_error and masses.sum() > 1 - 5 * source.normalizer_error):
+        return source
+    return replace(
+        source,
+        log_mass=np.asarray(source.log_mass + math.log(masses.sum())),
+        log_mass_error=np.asarray(error),
+        mean=source.mean + moments @ fan.points / masses.sum(),
+    )

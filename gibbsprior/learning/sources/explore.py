@@ -1,0 +1,152 @@
+"""Find where an unnormalised density has its mass, and cover that with a known density."""
+
+import math
+from collections.abc import Callable
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gibbsprior.learning.sources.base import Source
+from gibbsprior.learning.sources.families import elliptical
+from gibbsprior.learning.sources.mixture import mixture_of
+from gibbsprior.learning.sources.survey import spread_factor
+from gibbsprior.results.precision import Array, map_rows, to_jax, to_numpy
+from gibbsprior.samplers.annealing import move, spread
+from gibbsprior.samplers.bfgs import minimize
+
+Potential = Callable[[Array], Array]
+
+_STARTS = 48
+_MOST_MODES = 12
+_KEPT_ROUNDS = 12
+
+
+def not_integrable() -> ValueError:
+    """The error for a function that is no density."""
+    return ValueError(
+        "P must be a log density with a finite integral, but it does not fall off fast enough in "
+        "some direction. Check its sign, and that it depends on every coordinate."
+    )
+
+
+def find_peaks(potential: Potential, dim: int, rng: np.random.Generator) -> np.ndarray:
+    """Local minima of the potential, lowest first, from starts at every scale."""
+    scales = np.geomspace(1e-24, 1e24, 97)[:, None, None]
+    count = 4096 if dim <= 3 else 128
+    cloud = rng.standard_normal((count, dim))
+    cloud[::2] = rng.uniform(0.5 * (dim > 3), 1.5, (count // 2, dim))
+    cloud[::4] *= -1
+    values = np.stack([map_rows(potential, scale * cloud) for scale in scales])
+    if not np.isfinite(values).any():
+        raise ValueError(
+            "P's log density is −∞ or NaN at every point tried, at scales from 1e-24 to 1e24 "
+            "around the origin. Shift it so that its support is near the origin for its size."
+        )
+    points = (scales * cloud)[np.isfinite(values)]
+    # Starts follow the mass seen at each scale, flattened so that outer basins get some too.
+    mass = (dim * np.log(scales[..., 0]) - values)[np.isfinite(values)]
+    ranks = np.argsort(-mass)[: 8 * count]
+    chosen = np.geomspace(1, len(ranks), _STARTS).astype(int) - 1
+    starts = points[ranks[np.minimum(np.maximum(chosen, np.arange(_STARTS)), len(ranks) - 1)]]
+    peaks, heights = to_numpy(_descend(to_jax(potential), jnp.asarray(starts, dtype=float)))
+    if not np.isfinite(peaks).all() or heights.min() < -1e100:
+        raise not_integrable()
+    return peaks[np.argsort(heights)]
+
+
+@eqx.filter_jit
+def _descend(potential: Potential, starts: Array) -> tuple[Array, Array]:
+    def descend(start: Array) -> tuple[Array, Array]:
+        size = abs(start).max()
+        z, value, _ = minimize(lambda z: potential(size * z), start / size)
+        return size * z, value
+
+    return jax.lax.map(descend, starts)
+
+
+@eqx.filter_jit
+def _round(potential: Potential, key: Array, points: Array, step: Array) -> tuple[Array, Array]:
+    moved, step = move(key, potential, points[None], spread(points)[None], step)
+    return moved[0], step
+
+
+def _settle(potential: Potential, points: np.ndarray, seed: int) -> tuple[np.ndarray, float]:
+    """Let a cloud of chains take the shape of its basin. Returns its draws, and their step."""
+    cloud, step = to_jax((points, np.asarray(0.5)))
+    arguments, key = to_jax(potential), jax.random.key(seed)
+    history: list[np.ndarray] = []
+    for index in range(240):
+        cloud, step = _round(arguments, jax.random.fold_in(key, index), cloud, step)
+        history = [*history[1 - 2 * _KEPT_ROUNDS :], np.asarray(cloud)]
+        if not (abs(history[-1]) < 1e60).all():
+            raise not_integrable()
+        if index >= 2 * _KEPT_ROUNDS and index % 6 == 0 and _are_alike(history[0], history[-1]):
+            break
+    return np.concatenate(history[-_KEPT_ROUNDS:]), float(step)
+
+
+def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two clouds differ in place and shape by no more than chance explains."""
+    middle, (count, dim) = np.median(first, axis=0), first.shape
+    ratio = np.linalg.solve(spread_factor(first - middle), spread_factor(second - middle))
+    return abs(np.log(np.linalg.svdvals(ratio))).max() < 0.1 + 2 * math.sqrt(dim / count)
+
+
+def _seed_cloud(potential: Potential, peak: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A small cloud inside the basin, as wide along each axis as the basin allows."""
+    dim, sizes = len(peak), np.geomspace(1e-30, 1e30, 128)
+    height = map_rows(potential, peak[None] + np.zeros((128, 1)))[0]
+    reach = np.empty((2, dim))
+    for side, axis in np.ndindex(2, dim):
+        points = peak + (1 - 2 * side) * sizes[:, None] * (np.arange(dim) == axis)
+        is_far = ~(map_rows(potential, points) < height + 1)
+        if not is_far.any():
+            raise not_integrable()
+        reach[side, axis] = sizes[max(is_far.argmax() - 1, 0)]
+    shares = rng.uniform(size=(max(512, 10 * dim), dim))
+    offsets = (shares * reach[0] - (1 - shares) * reach[1]) / math.sqrt(dim)
+    return _pulled_inside(potential, peak, offsets)
+
+
+def _pulled_inside(potential: Potential, peak: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    for _ in range(60):
+        outside = ~np.isfinite(map_rows(potential, peak + offsets))
+        if not outside.any():
+            break
+        offsets = np.where(outside[:, None], offsets / 2, offsets)
+    return peak + offsets
+
+
+def cover(
+    potential: Potential, peaks: np.ndarray, rng: np.random.Generator
+) -> tuple[Source, np.ndarray, float]:
+    """A heavy-tailed mixture over the peaks' basins, with a spread and a step for local moves."""
+    dim, basins, moves = peaks.shape[1], [], []
+    while len(peaks):
+        if len(moves) == _MOST_MODES:
+            raise ValueError(
+                f"A bare log density may have up to {_MOST_MODES} separate modes, but this one has "
+                "more. Give it as a mixture or a NumPyro distribution, or use fit on its draws."
+            )
+        inner, step = _settle(potential, _seed_cloud(potential, peaks[0], rng), rng.integers(2**31))
+        middle = np.median(inner, axis=0)
+        factor = spread_factor(inner - middle)
+        # Chains that come in from afar find a wide component that shares a narrow one's peak.
+        wide = _pulled_inside(
+            potential, peaks[0], 8 * (inner[-len(inner) // _KEPT_ROUNDS :] - peaks[0])
+        )
+        basins += [inner, _settle(potential, wide, rng.integers(2**31))[0]]
+        moves.append((factor / math.sqrt(dim), step))
+        radii, distances = (
+            np.linalg.norm(np.linalg.solve(factor, (rows - middle).T), axis=0)
+            for rows in (inner, peaks[1:])
+        )
+        peaks = peaks[1:][distances > np.quantile(radii, 0.99)]
+    parts = []
+    for draws in basins:
+        middle = np.median(draws, axis=0) / 2 + np.mean(draws, axis=0) / 2
+        factor = spread_factor(draws - middle) / math.sqrt(dim - 0.6)
+        parts += [elliptical(middle, factor), elliptical(middle, factor, 2.0)]
+    return mixture_of(np.tile([0.7, 0.3], len(basins)), parts), *moves[0]

@@ -1,0 +1,154 @@
+"""Fit the quadrature along rays to a source, and check the conditions of Theorem 3."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from gibbsprior.bodies.rounding import DENSE_LIMIT
+from gibbsprior.learning.sources.base import NoProjection, Source
+from gibbsprior.learning.sources.rays import NumericRays, Rays
+from gibbsprior.results.precision import map_rows
+
+_FARTHEST = 30.0
+_PANELS = (12, 48, 192, 768)
+_PROBES = 256
+
+
+def offsets_from(source: Source, center: np.ndarray) -> np.ndarray:
+    """Enough draws of the source to show its shape, relative to ``center``."""
+    if source.dim > DENSE_LIMIT:
+        raise ValueError(
+            f"Integrals along rays are limited to {DENSE_LIMIT} dimensions, but this distribution "
+            f"has {source.dim} and no closed form about that centre. Use fit on its draws."
+        )
+    return source.sample(max(4096, 8 * source.dim), 0) - center
+
+
+def spread_factor(offsets: np.ndarray) -> np.ndarray:
+    """F such that the rows lie around F·(the unit sphere), however heavy their tails."""
+    factor = np.diag(abs(offsets).mean(axis=0))
+    for _ in range(4):
+        white = np.linalg.solve(factor, offsets.T)
+        lengths = np.linalg.norm(white, axis=0)
+        white /= np.maximum(lengths, np.median(lengths))
+        factor = factor @ np.linalg.qr(white.T, mode="r").T
+    return factor * np.median(np.linalg.norm(np.linalg.solve(factor, offsets.T), axis=0))
+
+
+def surveyed_rays(source: Source, center: np.ndarray) -> NumericRays:
+    """Quadrature whose first panels are fine enough to find the peaks in which draws lie."""
+    offsets = offsets_from(source, center)
+    factor = spread_factor(offsets)
+    whitener = np.linalg.inv(factor)
+    _require_decay(source, center, offsets[:_PROBES], factor)
+    width = max(np.log(np.linalg.norm(offsets @ whitener.T, axis=1)).std(), 0.05)
+    box = source.box()
+    limits = np.outer([-np.inf, np.inf], np.ones(source.dim)) if box is None else box - center
+    probes = offsets[:_PROBES]
+    expected = _integrals_through(source, center, probes)
+    has_jumps = bool((limits[0] >= 0).any() or (limits[1] <= 0).any())
+    for count in _PANELS:
+        edges = width * np.sinh(np.linspace(-1, 1, count + 1) * np.arcsinh(_FARTHEST / width))
+        rays = NumericRays(source, center, factor, whitener, edges, limits, has_jumps)
+        if count == _PANELS[0] and box is None and not source.is_continuous:
+            has_jumps = bool((abs(map_rows(rays.radial_defect, probes)) > 1e-2).mean() > 0.01)
+            if has_jumps:
+                continue  # A short chord of the support gives no sign of itself between nodes.
+        if (rays.log_moment_rows(probes)[:, 1] < expected - 0.02).mean() < 0.01:
+            return rays
+    raise ValueError(
+        "This density has peaks too narrow for the quadrature along rays to find. Give it as a "
+        "mixture, whose components are integrated one at a time, or use fit on its draws."
+    )
+
+
+def _integrals_through(source: Source, center: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Lower sums along the rays through draws, on grids that are finest at the draws."""
+    s = 1e-5 * np.sinh(np.linspace(-14, 14, 1024))
+    logs = [
+        source.log_density(center + np.exp(s)[:, None] * block[:, None])
+        for block in np.split(offsets, _PROBES // 8)
+    ]
+    terms = np.concatenate(logs) + (source.dim + 1) * s
+    return special.logsumexp(np.minimum(terms[:, 1:], terms[:, :-1]) + np.log(np.diff(s)), axis=1)
+
+
+def tail_exponents(
+    log_density: Callable[[np.ndarray], np.ndarray],
+    center: np.ndarray,
+    rows: np.ndarray,
+    factor: np.ndarray,
+) -> np.ndarray:
+    """The power of r with which a density falls far out along each row; NaN if it is zero."""
+    units = rows / np.linalg.norm(np.linalg.solve(factor, rows.T), axis=0)[:, None]
+    near, far = log_density(center + np.exp([[[14.0]], [[15.0]]]) * units)
+    with np.errstate(invalid="ignore"):
+        return far - near
+
+
+def _require_decay(
+    source: Source, center: np.ndarray, offsets: np.ndarray, factor: np.ndarray
+) -> None:
+    rows = np.concatenate([offsets, np.eye(source.dim), -np.eye(source.dim)])
+    diverges = tail_exponents(source.log_density, center, rows, factor) > -source.dim - 1 - 1e-3
+    if diverges[: len(offsets)].mean() > 0.05:
+        raise NoProjection.for_infinite_mean()
+    if diverges.any():
+        raise NoProjection(
+            "Theorem 3 needs ρ_P finite and continuous, but ∫ r^d p(ru) dr diverges along "
+            f"{_direction(rows[diverges][0])}, so the best body is unbounded. Independent Student "
+            "coordinates need more degrees of freedom than dimensions. Use convex=True, or fit."
+        )
+
+
+def require_star_body(source: Source, rays: Rays, offsets: np.ndarray) -> None:
+    """Refuse rays on which ρ_P is found to vanish or to jump. A search can miss either."""
+    dim, rng = source.dim, np.random.default_rng(0)
+    factor = spread_factor(offsets)
+    planes = np.eye(2)[None] if dim == 2 else rng.standard_normal((4 * (dim > 2), 2, dim))
+    planes = planes @ factor.T if dim > 1 else planes
+    turns = np.linspace(0, 2 * np.pi, _PROBES) + 0.1
+    circles = [_on_circle(plane, turns) for plane in planes]
+    rows = np.concatenate([-offsets[:_PROBES], np.eye(dim), -np.eye(dim), *circles])
+    empty = ~np.isfinite(rays.log_moment_rows(rows)[:, 1])
+    if empty.any():
+        raise NoProjection(
+            "Theorem 3 needs ρ_P positive, but this distribution has no mass in the direction "
+            f"{_direction(rows[empty][0])} from the centre. Choose a centre inside its support."
+        )
+    if source.is_continuous or source.is_log_concave:
+        return
+    for plane in planes:
+        if (row := _jump_on(rays, plane, turns)) is not None:
+            raise NoProjection(
+                "Theorem 3 needs ρ_P continuous, but it jumps in the direction "
+                f"{_direction(row)}: an edge of the density lies along a ray from the centre. "
+                "Choose another centre, or use convex=True."
+            )
+
+
+def _jump_on(rays: Rays, plane: np.ndarray, angles: np.ndarray) -> np.ndarray | None:
+    """A direction where the largest step on a circle survives magnification."""
+    jumps = []
+    for _ in range(4):
+        steps = abs(np.diff(rays.log_moment_rows(_on_circle(plane, angles))[:, 1]))
+        jumps.append(steps.max())
+        if jumps[-1] < 0.1:
+            return None
+        angles = np.linspace(*angles[steps.argmax() :][:2], _PROBES)
+    sides = _on_circle(plane, angles[[0, -1]])
+    # A ray that grazes the support loses its chord between two nodes, which is no true jump.
+    is_real = (
+        jumps[-1] > 0.9 * jumps[-2] and np.ptp(rays.refined().log_moment_rows(sides)[:, 1]) > 0.1
+    )
+    return sides[0] if is_real else None
+
+
+def _on_circle(plane: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1) @ plane
+
+
+def _direction(row: np.ndarray) -> str:
+    unit = row / np.linalg.norm(row) + 0.0
+    return np.array2string(unit, precision=3, suppress_small=True, threshold=8)
