@@ -108,10 +108,8 @@ class Ellipsoids(Parts):
         return self.log_determinants + LpBall(self.shape[1], 2).closed_log_volume()
 
     def directions(self, key: Array, choices: Array) -> Array:
-        noise, matrices = (
-            jax.random.normal(key, (len(choices), self.shape[1])),
-            jnp.asarray(self.matrices, dtype=float),
-        )
+        noise = jax.random.normal(key, (len(choices), self.shape[1]))
+        matrices = jnp.asarray(self.matrices, dtype=float)
 
         def fill(index: Array, points: Array) -> Array:
             return jnp.where(choices[:, None] == index, noise @ matrices[index].T, points)
@@ -133,17 +131,20 @@ class Ellipsoids(Parts):
         return self.whiteners
 
 
-def as_parts(bodies: Any) -> Parts:
-    """Check a sequence of bodies, and stack them if all are ellipsoids."""
+def same_dimension(bodies: Any) -> tuple[StarBody, ...]:
+    """Check one or more bodies of one dimension."""
     if not isinstance(bodies, Iterable):
         raise TypeError(f"bodies must be a list of bodies, but got {type(bodies).__name__}.")
-    bodies = tuple(require_body(body, "Each of bodies") for body in bodies)
+    bodies = tuple(require_body(body, "Each body") for body in bodies)
     dims = [body.dim for body in bodies]
     if len(set(dims)) != 1:
-        raise ValueError(
-            f"bodies must hold one or more bodies of the same dimension, but the dimensions are "
-            f"{dims}."
-        )
+        raise ValueError(f"Expected bodies of one dimension, but got the dimensions {dims}.")
+    return bodies
+
+
+def as_parts(bodies: Any) -> Parts:
+    """The bodies, stacked if all are ellipsoids."""
+    bodies = same_dimension(bodies)
     whiteners = [ellipsoid_whitener(body) for body in bodies]
     if any(whitener is None for whitener in whiteners):
         return Assorted(bodies)

@@ -6,15 +6,18 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
+from jax.tree_util import Partial
+from scipy import linalg, special
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.lp import LpBall, exponent, lp_norm
 from gibbsprior.bodies.programs import Program, SpectralBarrier, power_program
 from gibbsprior.bodies.structure import Structure
 from gibbsprior.results.checks import shape_tuple
+from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array
 from gibbsprior.results.verdict import Verdict
+from gibbsprior.samplers.annealing import log_normalizer_ratio
 
 
 class SchattenBall(StarBody):
@@ -66,6 +69,19 @@ class SchattenBall(StarBody):
         constant = log_gaussian + short * math.log(2 * math.sqrt(math.pi)) - terms.sum()
         return constant + integral - math.lgamma(1 + self.dim / self.p)
 
+    def measure_log_volume(self, seed: int) -> Estimate:
+        # Only the singular values need annealing, from those of a Gaussian matrix.
+        rng, (short, long) = np.random.default_rng(seed), sorted(self.shape)
+        count = 2048 if short <= 32 else 512
+        values = np.array([linalg.svdvals(rng.standard_normal(self.shape)) for _ in range(count)])
+        norm = LpBall(short, self.p)
+        rate = np.asarray(self.dim / norm.gauge_rows(values).mean())
+        reference = Partial(_gaussian_potential, long - short)
+        target = Partial(_gibbs_potential, long - short, norm, rate)
+        log_gaussian = self.dim * (math.log(2 * math.pi) / 2 + math.log(rate))
+        ratio = log_normalizer_ratio(reference, target, values, seed, divergence=0.1)
+        return ratio + (log_gaussian - math.lgamma(self.dim + 1))
+
     def decide_convexity(self, seed: int) -> Verdict:
         if self.p >= 1 or self.is_euclidean:
             return Verdict(True, True, "the gauge is built on a Schatten norm")
@@ -91,6 +107,21 @@ class SchattenBall(StarBody):
 
     def structure(self) -> Structure | None:
         return LpBall(self.dim, 2).structure() if self.is_euclidean else None
+
+
+def _log_jacobian(excess: int, values: Array) -> Array:
+    """The log density of Lebesgue measure in the singular values; NaN unless they descend."""
+    above = np.triu(np.ones((len(values),) * 2, bool), 1)
+    gaps = jnp.where(above, values[:, None] ** 2 - values**2, 1)
+    return excess * jnp.log(values).sum() + jnp.log(gaps).sum()
+
+
+def _gaussian_potential(excess: int, values: Array) -> Array:
+    return values @ values / 2 - _log_jacobian(excess, values)
+
+
+def _gibbs_potential(excess: int, norm: LpBall, rate: Array, values: Array) -> Array:
+    return rate * norm.point_gauge(values) - _log_jacobian(excess, values)
 
 
 def _log_ordered_integral(short: int, long: int, p: float) -> float | None:
