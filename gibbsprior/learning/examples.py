@@ -43,7 +43,7 @@ def flat_rows(examples: np.ndarray, index: slice | np.ndarray) -> np.ndarray:
 
 
 def check_examples(X: Any) -> np.ndarray:
-    """Finite real examples of shape (n, *signal shape). A plain array keeps its dtype and memory."""
+    """Finite real examples of shape (n, *signal shape). A plain array is not copied or cast."""
     is_plain = isinstance(X, np.ndarray) and not np.ma.isMaskedArray(X) and X.dtype.kind in "biufc"
     examples = np.asarray(X) if is_plain else numeric_array("X", X)
     if examples.ndim < 2 or examples.size == 0:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from tqdm import tqdm
@@ -39,6 +39,7 @@ class Problem:
         pool: Distinct examples in random order and in memory: all of them, unless they are many.
         everything: All examples.
         folds: Splits of the pool, whose held-out parts together are its first rows.
+        is_centered: Whether the centre is the examples' mean.
         random: Whether the scale is random.
         shrinkage: The caller's shrinkage, or None to choose it.
         seed: The caller's seed.
@@ -50,6 +51,7 @@ class Problem:
     pool: Sample
     everything: Sample
     folds: tuple[Fold, ...]
+    is_centered: bool
     random: bool
     shrinkage: float | None
     seed: int
@@ -70,6 +72,11 @@ class Problem:
         """The weights of all folds' held-out examples, in order."""
         shares = self.pool.shares[: self.folds[-1].place.stop]
         return shares / shares.sum()
+
+    def with_one_fold(self) -> Problem:
+        """The same problem with a single split, for families that are slow to train."""
+        size = min(math.ceil(len(self.pool) / 5), _LARGEST_FOLD)
+        return replace(self, folds=(_fold(self.pool, slice(0, size), self.is_centered),))
 
     def dilation(
         self, gauges: np.ndarray, shares: np.ndarray, start: Dilation | None = None
@@ -113,8 +120,9 @@ def pose(
     order = rng.permutation(len(rows))
     pool = Sample(frame.whiten(rows[order]), merged[order] / merged.sum())
     everything = pool if fits else Sample(examples, shares, frame)
-    folds = _split(pool, recenter=center is None)
-    return Problem(examples.shape[1:], frame, pool, everything, folds, random, shrinkage, seed, bar)
+    is_centered, shape = center is None, examples.shape[1:]
+    folds = tuple(_fold(pool, place, is_centered) for place in _places(len(pool)))
+    return Problem(shape, frame, pool, everything, folds, is_centered, random, shrinkage, seed, bar)
 
 
 def _distinct(rows: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -125,18 +133,19 @@ def _distinct(rows: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndar
     return rows[first[order]], np.bincount(group, shares)[order]
 
 
-def _split(pool: Sample, recenter: bool) -> tuple[Fold, ...]:
-    count = len(pool)
+def _places(count: int) -> list[slice]:
+    """As many equal parts of the pool as it takes to hold out enough examples."""
     # Few examples miss each one that is held out, so they are cut finer.
     pieces = min(10 if count < 50 else 5, count)
     size = min(count / pieces, _LARGEST_FOLD)
-    folds = []
-    for i in range(min(pieces, math.ceil(_ENOUGH_HELD_OUT / size))):
-        place = slice(round(i * size), round((i + 1) * size))
-        training, held_out = pool.take(np.delete(np.arange(count), place)), pool.take(place)
-        # The mean of all examples would put part of the held-out ones in the others' span.
-        if recenter and len(training) > 1:
-            mean = training.shares @ training.rows
-            training, held_out = training.shifted(mean), held_out.shifted(mean)
-        folds.append(Fold(training, held_out, place))
-    return tuple(folds)
+    needed = min(pieces, math.ceil(_ENOUGH_HELD_OUT / size))
+    return [slice(round(i * size), round((i + 1) * size)) for i in range(needed)]
+
+
+def _fold(pool: Sample, place: slice, recenter: bool) -> Fold:
+    training, held_out = pool.take(np.delete(np.arange(len(pool)), place)), pool.take(place)
+    # The mean of all examples would put part of the held-out ones in the others' span.
+    if recenter and len(training) > 1:
+        mean = training.shares @ training.rows
+        training, held_out = training.shifted(mean), held_out.shifted(mean)
+    return Fold(training, held_out, place)

@@ -34,7 +34,7 @@ class Candidate:
     chosen: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class FitReport:
     """The ``report`` of a fitted prior. Print it.
 
@@ -69,7 +69,7 @@ class FitReport:
     scale_gain: Estimate | None = None
     notes: tuple[str, ...] = ()
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         name = _name(self.family, self.components)
         lines = [f"Fitted {name} to {self.examples:,} examples of dimension {self.dim:,}."]
         if self.iterations or not self.converged:

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from gibbsprior.learning.dilate import Dilation
-from gibbsprior.learning.families.union import try_ellipsoids
+from gibbsprior.learning.families.lp import try_both_lp
+from gibbsprior.learning.families.union import try_union
 from gibbsprior.learning.problem import Problem
 from gibbsprior.learning.report import Candidate, FitReport, random_scale_gain
 from gibbsprior.learning.validation import Model, Trial, weighted_mean
@@ -15,6 +16,24 @@ from gibbsprior.results.estimate import Estimate
 UNION_SIZES = (2, 4, 8, 16, 32)
 """The sizes that are tried, until one fails to beat the last."""
 
+_EXAMPLES_PER_AXIS = 10
+_NO_VOLUME = (
+    "This body's volume must be estimated, so no held-out likelihood is given. "
+    "prior.log_density(examples) estimates it."
+)
+
+
+def try_quick_families(problem: Problem, ellipsoid: Trial, components: int | None) -> list[Trial]:
+    """The ellipsoid, unions and ℓp images, in order of how quickly their posteriors are drawn."""
+    trials = [ellipsoid]
+    if components is None:
+        trials += try_unions(problem, ellipsoid)
+    elif components > 1:
+        trials.append(try_union(problem, ellipsoid, components))
+    if problem.dim > 1 and len(problem.pool) >= _EXAMPLES_PER_AXIS * problem.dim:
+        trials += try_both_lp(problem, ellipsoid)
+    return trials
+
 
 def try_unions(problem: Problem, ellipsoid: Trial) -> list[Trial]:
     """Unions of doubling size, for as long as they gain and the examples can support them."""
@@ -22,7 +41,7 @@ def try_unions(problem: Problem, ellipsoid: Trial) -> list[Trial]:
     for size in UNION_SIZES:
         if len(problem.pool) < size * max(problem.dim / 2, 5):
             break
-        trials.append(try_ellipsoids(problem, size))
+        trials.append(try_union(problem, ellipsoid, size))
         lead = _lead(problem, trials[-1], trials[-2])
         if lead.value <= lead.stderr:
             break
@@ -59,7 +78,7 @@ def finish(problem: Problem, chosen: Trial, trials: Sequence[Trial], count: int)
         candidates=candidates,
         convexity_price=min(convex, key=float) if 0 < len(convex) < len(candidates) else None,
         scale_gain=random_scale_gain(gauges, problem.dim, sample.shares),
-        notes=model.outcome.limits + dilation.limits,
+        notes=model.outcome.limits + dilation.limits + (() if scored else (_NO_VOLUME,)),
     )
     body, center = model.body(problem.frame, dilation.factor), problem.frame.center
     return GibbsPrior(body, center, shape=problem.shape, scale=dilation.law, report=report)

@@ -13,9 +13,11 @@ from gibbsprior.learning.whitening import NOISE_FLOOR, Sample
 LEVELS = NOISE_FLOOR * 10 ** (np.arange(28) / 6)
 """The shrinkages that are tried, from the floor to about 3."""
 
+_NEGLIGIBLE_NATS = 0.002
+
 
 def choose_shrinkage(problem: Problem, models: Sequence[Ellipsoids]) -> float:
-    """The level at which one more step of each fold's model best explains its held-out examples.
+    """The least level at which one more step of each fold's model scores as well as any.
 
     Noise only shifts the eigenvalues of a scatter matrix, so one decomposition serves all levels.
     """
@@ -27,7 +29,7 @@ def choose_shrinkage(problem: Problem, models: Sequence[Ellipsoids]) -> float:
     for level_gauges, level_volumes in zip(gauges, volumes, strict=True):
         scores, dilation = held_out_scores(problem, level_gauges, level_volumes, dilation)
         means.append(problem.held_out_shares @ scores)
-    return float(LEVELS[np.argmax(means)])
+    return float(LEVELS[np.array(means) >= max(means) - _NEGLIGIBLE_NATS][0])
 
 
 def _path(problem: Problem, model: Ellipsoids, sample: Sample) -> tuple[np.ndarray, np.ndarray]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
@@ -43,8 +43,11 @@ class Model(Protocol):
         """The body in the signals' own coordinates, dilated by ``factor``."""
 
 
+M = TypeVar("M", bound=Model)
+
+
 @dataclass(frozen=True)
-class Trial:
+class Trial(Generic[M]):
     """A candidate, trained on each fold.
 
     Attributes:
@@ -62,10 +65,10 @@ class Trial:
     components: int | None
     convex: bool
     shrinkage: float
-    models: Sequence[Model]
+    models: Sequence[M]
     gauges: np.ndarray
     scores: np.ndarray | None
-    refit: Callable[[], Model]
+    refit: Callable[[], M]
 
 
 def held_out_scores(
@@ -92,6 +95,17 @@ def validate(problem: Problem, models: Sequence[Model]) -> tuple[np.ndarray, np.
     gauges = np.concatenate([model.gauges(fold.held_out, problem.floor) for model, fold in pairs])
     volumes = [volume for model in models if (volume := model.log_volume) is not None]
     return gauges, held_out_scores(problem, gauges, volumes)[0] if volumes else None
+
+
+def most_likely(problem: Problem, sample: Sample, models: Sequence[M], shrinkage: float) -> M:
+    """The model of known volume that best explains noisy examples."""
+
+    def loss(model: M) -> float:
+        gauges = model.gauges(sample, shrinkage)
+        energies = problem.dilation(gauges, sample.shares).energy(gauges, sample.dim)
+        return sample.shares @ energies + model.log_volume
+
+    return min(models, key=loss) if len(models) > 1 else models[0]
 
 
 def weighted_mean(values: np.ndarray, shares: np.ndarray, method: str) -> Estimate:

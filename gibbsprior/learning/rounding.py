@@ -1,0 +1,65 @@
+"""Coordinates in which the fitted ellipsoid is a ball, where the other families start.
+
+Those families have no formula for the effect of noise, so it is drawn and added to the examples.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from gibbsprior.learning.families.ellipsoids import Ellipsoids
+from gibbsprior.learning.problem import Problem
+from gibbsprior.learning.whitening import Frame, Sample
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """The map y = matrix · z, whose entries are typically of size 1.
+
+    Attributes:
+        matrix: The map from whitened coordinates.
+        noise: The symmetric factor that the shrinkage's noise has on y.
+        seed: Fixes that noise, so that a loss is the same each time it is evaluated.
+    """
+
+    matrix: np.ndarray
+    noise: np.ndarray
+    seed: int
+
+    def noisy(self, z: np.ndarray, shrinkage: float, rng: np.random.Generator) -> np.ndarray:
+        """y for whitened rows, with fresh noise."""
+        y = z @ self.matrix.T
+        return y + shrinkage * rng.standard_normal(z.shape) @ self.noise if shrinkage else y
+
+    def map(
+        self, function: Callable[[np.ndarray, slice], T], sample: Sample, shrinkage: float
+    ) -> Iterator[T]:
+        """``function(y, their slice)`` for each block of examples, in order."""
+
+        def block(z: np.ndarray, part: slice) -> T:
+            rng = np.random.default_rng([self.seed, part.start])
+            return function(self.noisy(z, shrinkage, rng), part)
+
+        return sample.map(block)
+
+    def from_signals(self, frame: Frame) -> np.ndarray:
+        """The map to y from centred signals."""
+        return self.matrix @ frame.matrix
+
+    def to_signals(self, frame: Frame) -> np.ndarray:
+        """The map from y to centred signals."""
+        return frame.inverse_matrix @ np.linalg.inv(self.matrix)
+
+
+def round_by(problem: Problem, ellipsoid: Ellipsoids) -> Rounding:
+    """The rounding that turns the standardised columns least, so that a matrix keeps its layout."""
+    _, values, axes = np.linalg.svd(ellipsoid.whiteners[0] @ problem.frame.root)
+    symmetric = axes.T * values @ axes / math.sqrt(problem.dim)
+    return Rounding(symmetric @ problem.frame.inverse_root, symmetric, problem.seed)
