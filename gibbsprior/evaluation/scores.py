@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from gibbsprior.inference.runs import Block, Plan, stream
-from gibbsprior.inference.summary import _RunningSignal
+from gibbsprior.inference.summary import RunningSignal
 
 CURVE_LEVELS = np.linspace(0, 1, 21)
 
@@ -45,7 +45,7 @@ def score(
     rng, total = np.random.default_rng([plan.seed, 2**33]), plan.chains * plan.draws
     parts = []
     for _, pieces in groupby(stream(blocks, plan, progress), lambda piece: id(piece[0])):
-        running = _RunningSignal(plan)
+        running = RunningSignal(plan)
         crps = below = divergences = np.zeros(1)
         for block, _, draws in pieces:
             x, truth = draws["x"], truths[block.rows]

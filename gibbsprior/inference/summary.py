@@ -67,7 +67,7 @@ def summarize(posterior: Posterior, plan: Plan, level: float, progress: bool | N
     fields: Draws = {}
     divergences = 0
     for _, pieces in groupby(stream(posterior.blocks(), plan, progress), lambda p: id(p[0])):
-        signal = _RunningSignal(plan)
+        signal = RunningSignal(plan)
         extras: Draws = {}
         for block, _, draws in pieces:  # noqa: B007 (the block is used after the loop)
             signal.update(draws["x"])
@@ -90,7 +90,7 @@ def summarize(posterior: Posterior, plan: Plan, level: float, progress: bool | N
     return Summary(level=level, sampler=plan.sampler.name, **arrays)
 
 
-class _RunningSignal:
+class RunningSignal:
     def __init__(self, plan: Plan) -> None:
         self.moments, self.plan = RunningMoments(plan.draws), plan
         self.pilot: list[np.ndarray] = []
