@@ -21,6 +21,7 @@ from .inference.likelihoods import GaussianNoise as GaussianNoise
 from .inference.likelihoods import PoissonCounts as PoissonCounts
 from .inference.likelihoods import UnknownNoise as UnknownNoise
 from .inference.posterior import Posterior as Posterior
+from .learning import sources as sources
 from .learning.divergence import kl_divergence as kl_divergence
 from .learning.estimator import GibbsEstimator as GibbsEstimator
 from .learning.fitting import fit as fit

@@ -29,7 +29,7 @@ class Box(eqx.Module):
         return x if self.is_everything else x.clip(self.lower, self.upper)
 
     def squash(self, u: Array, width: Array) -> tuple[Array, Array]:
-        """A smooth bijection onto the box that barely moves points well inside, and its log Jacobian."""
+        """A smooth bijection onto the box, near the identity well inside, and its log Jacobian."""
         x, log_slope = u, jnp.zeros_like(u)
         if self.lower is not None:
             x = self.lower + width * jax.nn.softplus((u - self.lower) / width)

@@ -23,7 +23,7 @@ _SETTINGS = ("seed", "warmup", "thin")
 
 
 def collect(posterior: Posterior, plan: Plan, progress: bool | None, extra: int = 0) -> Draws:
-    """All of a run's draws, led by (chain, draw, stack); ``extra`` counts measurement-sized groups."""
+    """A run's draws, led by (chain, draw, stack), with room for ``extra`` groups of y's size."""
     lead = (plan.chains, plan.draws, len(posterior.measurements.values))
     entries = posterior.prior.body.dim + 3 * extra * posterior.operator.shape[0]
     require_memory(
@@ -143,8 +143,8 @@ def continuation(posterior: Posterior, earlier: Any, draws: int) -> Plan:
     try:
         groups = arviz_compat.groups_of(earlier)
         attributes, x = groups["posterior"].attrs, groups["posterior"]["x"].values
-        settings = [int(attributes[name]) for name in _SETTINGS]
-        plan = Plan(SAMPLERS[attributes["sampler"]], draws, len(x), *settings, kept=x.shape[1])  # type: ignore[misc]
+        seed, warmup, thin = (int(attributes[name]) for name in _SETTINGS)
+        plan = Plan(SAMPLERS[attributes["sampler"]], draws, len(x), seed, warmup, thin, x.shape[1])
         state = groups["sampler_state"] if plan.sampler.warmup else {}
         y, lp = groups["observed_data"]["y"].values, groups["sample_stats"]["lp"].values
     except (AttributeError, KeyError):

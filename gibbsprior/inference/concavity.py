@@ -30,20 +30,32 @@ def log_concavity(problem: Problem, y: np.ndarray, shape: tuple[int, ...]) -> Ve
         return Verdict(True, body.proved, reason + _modulus(problem), claim=_CLAIM)
     pairs = problem.box.clip(problem.center + _candidate_pairs(problem, y, body))
     points = np.concatenate([pairs, pairs.mean(axis=1, keepdims=True)], axis=1)
-    first, second, middle = problem.potential_rows(points, y).T
+    energies = problem.scale.energy(problem.body.gauge_rows(points - problem.center), problem.dim)
+    if problem.likelihood.is_gaussian and not problem.level.is_random:
+        # A quadratic's dip has a closed form, which a large misfit cannot drown in rounding.
+        excess = -(problem.forward.apply_rows(pairs[:, 0] - pairs[:, 1]) ** 2).sum(axis=1) / 8
+    else:
+        excess = np.zeros(len(pairs))
+        energies += problem.level.energy(problem.misfit_rows(points, y), problem.half_count)
+    # The second term is the rounding of the points themselves.
+    rounding = 1e-12 * abs(energies).max(axis=1) + 1e-14 * _energy_of_center(problem)
     with np.errstate(invalid="ignore"):
-        excess = middle - (first + second) / 2 - 1e-12 * (1 + abs(first) + abs(second))
+        excess += energies @ [-0.5, -0.5, 1] - rounding
     best = np.argmax(np.where(np.isfinite(excess), excess, -np.inf))
     a, b = pairs[best].reshape(2, *shape)
     cause = " and ".join(causes)
     if 0 < excess[best] < np.inf:
-        reason = f"{cause}; the log density dips {excess[best]:.3g} below its chord midway between the witnesses"
+        reason = f"{cause}; midway between the witnesses, the log density dips below its chord"
         return Verdict(False, True, reason, (a, b), _CLAIM)
     if body.holds is False and problem.is_gaussian:
         reason = f"{cause}, and near its centre the prior outweighs any Gaussian likelihood"
         return Verdict(False, body.proved, reason, (a, b), _CLAIM)
     reason = f"{cause}, which voids the proof, but a search found no witness against it"
     return Verdict(None, False, reason, claim=_CLAIM)
+
+
+def _energy_of_center(problem: Problem) -> float:
+    return problem.body.gauge_rows(problem.center) * problem.scale.slope(0.0, problem.dim)
 
 
 def _modulus(problem: Problem) -> str:

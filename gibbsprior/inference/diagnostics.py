@@ -43,7 +43,8 @@ class Diagnosis:
         if self.rhat > RHAT_LIMIT or self.ess < ESS_PER_CHAIN * chains:
             remedies.append("raise draws= or thin=")
         if faults:
-            message = f"Do not rely on these draws yet: {'; '.join(faults)}. To mend it, {', and '.join(remedies)}."
+            message = f"Do not rely on these draws yet: {'; '.join(faults)}. "
+            message += f"To mend it, {', and '.join(remedies)}."
             warnings.warn(message, SamplingWarning, stacklevel=4)
 
 
@@ -56,7 +57,7 @@ def diagnose(quantities: list[np.ndarray], divergences: int) -> Diagnosis:
     if draws < _FEWEST_DRAWS:
         return Diagnosis(np.nan, chains, divergences)
     columns = [values.reshape(chains, draws, -1) for values in quantities]
-    if any((values[:, 0] == values[:, -1]).all(axis=1).any() for values in columns[:1]):
+    if (np.ptp(columns[0][..., :8], axis=1) == 0).all(axis=1).any():
         return Diagnosis(np.nan, np.nan, divergences)
     suspects = [values[..., index] for values in columns for index in _suspects(values)]
     ess = min(arviz_compat.ess(values, kind) for values in suspects for kind in ("bulk", "tail"))

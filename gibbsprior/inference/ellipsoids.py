@@ -54,9 +54,8 @@ def exact_spectrum(problem: Problem) -> Spectrum | None:
     if penalty is None or penalty.count > 1 or not problem.is_plain:
         return None
     forward, prior = problem.forward.gram_spectrum(), penalty.operator.gram_spectrum()
-    if forward is not None and prior is not None:
-        if forward.shape == prior.shape or () in (forward.shape, prior.shape):
-            return FourierSpectrum(problem.forward, forward, prior)
+    if forward is not None and prior is not None and len({forward.shape, prior.shape} - {()}) < 2:
+        return FourierSpectrum(problem.forward, forward, prior)
     if not fits_densely(problem, SVD_LIMIT):
         return None
     return DenseSpectrum.of(dense_forward(problem), dense_factor(penalty.operator))

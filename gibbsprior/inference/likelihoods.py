@@ -100,7 +100,7 @@ class GaussianNoise(Likelihood):
         covariance: Or the covariance matrix of the flattened measurements.
     """
 
-    sd: Array | None
+    sd: Array
     covariance: Array | None
 
     def __init__(self, sd: Any = None, *, covariance: Any = None) -> None:

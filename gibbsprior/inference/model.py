@@ -54,7 +54,7 @@ class KernelState(NamedTuple):
 
 
 class NumPyroKernel(MCMCKernel):
-    """One of the library's Markov kernels, for ``numpyro.infer.MCMC``, in the caller's precision."""
+    """One of the library's kernels, for ``numpyro.infer.MCMC``, in the caller's precision."""
 
     def __init__(self, sampler: Sampler, block: Block, shape: tuple[int, ...]) -> None:
         assert sampler.chains is not None

@@ -40,11 +40,11 @@ class Posterior:
 
     Args:
         prior: From ``fit``, ``project`` or ``GibbsPrior``. An image prior is resized to A's input.
-        A: A matrix on the signal flattened by rows, or anything that ``operators.as_operator`` takes.
+        A: A matrix on the signal flattened by rows, or whatever ``as_operator`` takes.
         y: One measurement, or a stack of them along the first axis, each with its own x. NaN and
             masked entries are left out, and ``missing`` counts them.
         noise: A standard deviation, one for each measurement, or ``GaussianNoise``,
-            ``UnknownNoise`` or ``PoissonCounts``. For complex y it is that of each of the two parts.
+            ``UnknownNoise`` or ``PoissonCounts``. For complex y it is that of each part.
         bounds: ``(lower, upper)``, each None, a number or a signal. The prior is truncated to them.
     """
 
@@ -148,7 +148,7 @@ class Posterior:
         warmup: int | None = None,
         thin: int | None = None,
     ) -> Summary:
-        """As ``sample``, but keep only means, deviations, intervals at ``level``, and diagnostics."""
+        """As ``sample``, but keep only running moments, intervals at ``level`` and diagnostics."""
         plan = self._plan(integer("draws", draws, 4), chains, seed, sampler, warmup, thin)
         return summarize(self, plan, probability("level", level), progress)
 
@@ -226,7 +226,7 @@ class Posterior:
         )
 
     def log_concavity(self) -> Verdict:
-        """Whether the posterior is log-concave. For a stack, the first measurement stands for all."""
+        """Whether the posterior is log-concave. A stack's witness is for its first measurement."""
         block = self.blocks()[0]
         return log_concavity(block.problem, block.y[0], self.prior.event_shape)
 
@@ -250,7 +250,8 @@ class Posterior:
         stack = f"a stack of {self.stack_size} × " if self.measurements.is_stack else ""
         missing = f" ({self.missing} missing)" if self.missing else ""
         count = math.prod(self.operator.output_shape)
-        return f"Posterior({self.prior!r}, {stack}{count} measurements{missing}, {type(self.likelihood).__name__})"
+        noise = type(self.likelihood).__name__
+        return f"Posterior({self.prior!r}, {stack}{count} measurements{missing}, {noise})"
 
     def _problem(self, observed: np.ndarray) -> Problem:
         return Problem(self.prior, self.operator, self.likelihood, self.box, observed)

@@ -69,7 +69,7 @@ class GibbsPrior(Distribution):
         self.body = require_body(body)
         center = real_array("center", 0.0 if center is None else center)
         if shape is None:
-            shape = center.shape if center.ndim > 1 else getattr(body, "signal_shape", body.dim)
+            shape = center.shape if center.ndim > 1 else body.signal_shape
         shape = shape_tuple("shape", shape)
         if math.prod(shape) != body.dim:
             raise ValueError(

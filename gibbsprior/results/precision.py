@@ -18,6 +18,9 @@ Array: TypeAlias = Any
 BLOCK_ENTRIES = 2**21
 """Working arrays are cut into blocks of about this many numbers, to bound memory."""
 
+CACHED_ENTRIES = 2**16
+"""Hot NumPy loops work on about this many numbers at a time, which stay in the cache."""
+
 
 def in_float64(function: Callable[P, T]) -> Callable[P, T]:
     """Run ``function`` with JAX in float64."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Verdict:
     """Whether a property holds. It prints as a sentence, and ``bool(verdict)`` is ``holds``.
 
@@ -28,7 +28,7 @@ class Verdict:
             raise ValueError(f"This verdict is neither true nor false; test `.holds`. {self}")
         return self.holds
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         if self.holds is None:
             return f"Not known to be {self.claim}: {self.reason}."
         answer = self.claim.capitalize() if self.holds else f"Not {self.claim}"

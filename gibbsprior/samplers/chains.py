@@ -2,17 +2,14 @@
 
 import abc
 import math
-import os
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from gibbsprior.results.precision import Array, in_float64, to_jax, to_numpy
+from gibbsprior.results.threads import on_all_cores
 from gibbsprior.samplers.ellipsoid import Draws
 
 State = dict[str, Array]
@@ -64,14 +61,6 @@ def _advance_lanes(
     return jax.lax.map(advance, lanes) if len(lanes[2]) == 1 else jax.vmap(advance)(lanes)
 
 
-@cache
-def _blas() -> ThreadpoolController:
-    # JAX calls SciPy's LAPACK, which must be loaded before its threads can be limited.
-    import scipy.linalg  # noqa: F401
-
-    return ThreadpoolController()
-
-
 class MarkovRun:
     """Chains of one kernel for a stack of measurements. Each (chain, row) is a lane.
 
@@ -102,10 +91,11 @@ class MarkovRun:
     def advance(self, count: int, thin: int) -> Draws:
         """The next draws, with leading shape (chains, count, stack)."""
         lanes = self.chains * self.stack
-        starts = range(0, lanes, self.width)
-        workers = min(len(starts), max(len(self.devices), os.cpu_count() or 1))
-        with _blas().limit(limits=1 if workers > 1 else None), ThreadPoolExecutor(workers) as pool:
-            groups = list(pool.map(lambda start: self._advance_group(start, count, thin), starts))
+        groups = on_all_cores(
+            lambda start: self._advance_group(start, count, thin),
+            range(0, lanes, self.width),
+            len(self.devices),
+        )
         self.time += count * thin
         self.state, draws = jax.tree.map(
             lambda *parts: np.concatenate(parts)[:lanes].reshape(

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import logsumexp
 
+from gibbsprior.results.precision import CACHED_ENTRIES
+from gibbsprior.results.threads import on_all_cores
 from gibbsprior.samplers.scale import ScaleLaw
 from gibbsprior.samplers.spectrum import Spectrum
 from gibbsprior.samplers.variance import log_variance_density, variance_lattice
@@ -51,7 +53,7 @@ class EllipsoidPosterior:
         self.weights = np.exp(log_masses - self.log_mass[:, None])
 
     def draw(self, rng: np.random.Generator, count: int) -> Draws:
-        """Independent draws with leading shape (count, stack); "gauge" is that of their own part."""
+        """Independent draws of leading shape (count, stack), with their own part's gauge."""
         parts, stack, nodes = self.weights.shape
         cumulative = np.cumsum(self.weights.transpose(1, 0, 2).reshape(stack, -1), axis=1)
         rows = np.tile(np.arange(stack), count)
@@ -59,24 +61,31 @@ class EllipsoidPosterior:
         ladder = cumulative / cumulative[:, -1:] + np.arange(stack)[:, None]
         cells = np.searchsorted(ladder.ravel(), rows + rng.random(len(rows))) - rows * parts * nodes
         part, node = np.divmod(np.clip(cells, 0, parts * nodes - 1), nodes)
-        z = rng.standard_normal((len(rows), self.dim))
-        if parts == 1:
-            draws = self._finish(0, z, rows, node)
-        else:
-            draws = {"x": z, "gauge": np.empty(len(z)), "misfit": np.empty(len(z))}
-            for index in np.unique(part):
-                chosen = np.flatnonzero(part == index)
-                for name, value in self._finish(
-                    index, z[chosen], rows[chosen], node[chosen]
-                ).items():
-                    draws[name][chosen] = value
+        draws = {name: np.empty(len(rows)) for name in ("gauge", "misfit")}
+        draws["x"] = np.empty((len(rows), self.dim))
+        # Pieces stay in the cache, unless that would mean reading a large basis for a few rows.
+        size = max(CACHED_ENTRIES // self.dim, 256 if self.dim <= 4096 else 1)
+        members = [np.flatnonzero(part == index) for index in np.unique(part)]
+        pieces = [m[start : start + size] for m in members for start in range(0, len(m), size)]
+        seeds = rng.integers(2**63, size=len(pieces))
+
+        def fill(index: int) -> None:
+            chosen, own_rng = pieces[index], np.random.Generator(np.random.SFC64(seeds[index]))
+            for name, values in self._given(
+                own_rng, part[chosen[0]], rows[chosen], node[chosen]
+            ).items():
+                draws[name][chosen] = values
+
+        on_all_cores(fill, range(len(pieces)))
         return {name: a.reshape(count, stack, *a.shape[1:]) for name, a in draws.items()}
 
-    def _finish(self, part: int, z: np.ndarray, rows: np.ndarray, node: np.ndarray) -> Draws:
+    def _given(
+        self, rng: np.random.Generator, part: int, rows: np.ndarray, node: np.ndarray
+    ) -> Draws:
         gains, rank = self.gains[part], self.gains.shape[1]
         r = self.r[part] if self.r.shape[1] == 1 else self.r[part, rows]
-        used, node_index = np.unique(node, return_inverse=True)
-        sd = np.sqrt(1 / (1 / self.v[used, None] + gains**2))[node_index]
+        sd = 1 / np.sqrt(1 / self.v[node, None] + gains**2)
+        z = rng.standard_normal((len(rows), self.dim))
         informed = z[:, :rank]
         informed += sd * (gains * r)
         informed *= sd
@@ -84,8 +93,8 @@ class EllipsoidPosterior:
         residual = gains * informed - r
         return {
             "x": self.spectra[part].to_signal(z),
-            "gauge": np.sqrt(np.einsum("ij,ij->i", z, z)),
-            "misfit": (np.einsum("ij,ij->i", residual, residual) + self.rest[part, rows]) / 2,
+            "gauge": np.sqrt(np.vecdot(z, z)),
+            "misfit": (np.vecdot(residual, residual) + self.rest[part, rows]) / 2,
         }
 
     def coordinate_moments(self) -> tuple[np.ndarray, np.ndarray]:

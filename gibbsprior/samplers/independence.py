@@ -8,13 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import BLOCK_ENTRIES
+from gibbsprior.results.precision import BLOCK_ENTRIES, CACHED_ENTRIES
+from gibbsprior.results.threads import on_all_cores
 from gibbsprior.samplers.ellipsoid import Draws, EllipsoidPosterior
 from gibbsprior.samplers.scale import ScaleLaw
 from gibbsprior.samplers.spectrum import Spectrum
 
 _WIDE_SHARE = 0.05
-_CACHED_ENTRIES = 2**17
 
 
 class UnionProposal:
@@ -72,12 +72,16 @@ class UnionProposal:
 
     def _part_gauges(self, x: np.ndarray) -> np.ndarray:
         parts, rows, dim = self.whiteners.shape
-        stacked, squares = self.whiteners.reshape(-1, dim).T, np.empty((len(x), parts))
-        size = max(_CACHED_ENTRIES // (parts * rows), 64)
-        for start in range(0, len(x), size):
+        stacked, size = (
+            self.whiteners.reshape(-1, dim).T,
+            max(CACHED_ENTRIES // (parts * rows), 256),
+        )
+
+        def squares(start: int) -> np.ndarray:
             images = (x[start : start + size] @ stacked).reshape(-1, parts, rows)
-            np.einsum("ijk,ijk->ij", images, images, out=squares[start : start + size])
-        return np.sqrt(squares)
+            return np.einsum("ijk,ijk->ij", images, images)
+
+        return np.sqrt(np.concatenate(on_all_cores(squares, range(0, len(x), size))))
 
 
 class IndependenceRun:

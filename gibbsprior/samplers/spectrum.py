@@ -9,6 +9,7 @@ import numpy as np
 import scipy.fft
 
 from gibbsprior.operators.base import Operator
+from gibbsprior.results.threads import one_blas_thread
 
 
 class Spectrum(Protocol):
@@ -42,8 +43,9 @@ class DenseSpectrum:
     def of(forward: np.ndarray, factor: np.ndarray) -> DenseSpectrum:
         """For the ellipsoid ``factor``·B."""
         rows, dim = forward.shape
-        left, gains, right = np.linalg.svd(forward @ factor, full_matrices=rows < dim)
-        return DenseSpectrum(dim, gains, np.linalg.slogdet(factor)[1], left, factor @ right.T)
+        with one_blas_thread(dim <= 256):
+            left, gains, right = np.linalg.svd(forward @ factor, full_matrices=rows < dim)
+            return DenseSpectrum(dim, gains, np.linalg.slogdet(factor)[1], left, factor @ right.T)
 
     def project(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         r = y @ self.left

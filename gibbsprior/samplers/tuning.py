@@ -15,7 +15,7 @@ def ends_window(time: Array, warmup: Array) -> Array:
 def tuned_step(
     step_size: Array, acceptance: Array, goal: float, time: Array, warmup: Array
 ) -> Array:
-    """The step size, nudged towards the ``goal`` acceptance by a gain that dies with the warm-up."""
+    """The step size, nudged towards the ``goal`` acceptance during the warm-up."""
     left = jnp.maximum(1 - time / jnp.maximum(warmup, 1), 0)
     gain = jnp.where(time < warmup, 0.03 + 0.5 * left**2 + 3 / (time + 2), 0)
     return step_size * jnp.exp(gain * (acceptance - goal))

@@ -1,0 +1,30 @@
+"""Work on every core. NumPy and JAX release the interpreter lock, so threads suffice."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import TypeVar
+
+import scipy.linalg  # noqa: F401 (JAX calls its LAPACK, which must be loaded to be limited)
+from threadpoolctl import ThreadpoolController
+
+S = TypeVar("S")
+T = TypeVar("T")
+
+_controller = cache(ThreadpoolController)
+
+
+def one_blas_thread(wanted: bool = True) -> AbstractContextManager[object]:
+    """Keep BLAS to one thread. Its idle threads spin, and would slow those of ``on_all_cores``."""
+    return _controller().limit(limits=1 if wanted else None)
+
+
+def on_all_cores(function: Callable[[S], T], items: Sequence[S], least: int = 1) -> list[T]:
+    """``function`` of each item, in order, on one thread for each core but at least ``least``."""
+    workers = min(len(items), max(os.cpu_count() or 1, least))
+    if workers <= 1:
+        return [function(item) for item in items]
+    with one_blas_thread(), ThreadPoolExecutor(workers) as pool:
+        return list(pool.map(function, items))

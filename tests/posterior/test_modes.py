@@ -1,0 +1,57 @@
+"""The mode against convex solvers, and the Gaussian moves against dense algebra."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import optimize, sparse
+from sklearn.linear_model import Lasso
+
+import gibbsprior as gp
+from gibbsprior.samplers.chebyshev import flow
+
+
+@pytest.mark.parametrize(
+    ("dim", "bounds"), [(60, None), (60, (0, None)), (600, None), (600, (0, None))]
+)
+def test_the_l1_mode_is_the_lasso(dim, bounds, rng):
+    A = rng.normal(size=(dim // 3, dim)) / (dim / 3) ** 0.5
+    y = A[:, :6] @ [3, -2, 1, 2, -3, 1] + 0.1 * rng.standard_normal(len(A))
+    mode = gp.Posterior(
+        gp.GibbsPrior(gp.LpBall(dim, 1).dilate(0.1)), A, y, 0.1, bounds=bounds
+    ).map()
+    solver = Lasso(
+        0.1 / len(A), fit_intercept=False, tol=1e-12, max_iter=10**5, positive=bool(bounds)
+    )
+    np.testing.assert_allclose(mode, solver.fit(A, y).coef_, atol=1e-5 if dim == 60 else 2e-3)
+
+
+def test_the_mode_of_a_custom_polyhedral_gauge_solves_its_dual(rng):
+    W, A, y = rng.normal(size=(30, 20)), rng.normal(size=(25, 20)), 4 * rng.normal(size=25)
+    prior = gp.GibbsPrior(gp.CustomBody(lambda x: jnp.abs(W @ x).sum(), 20))
+    # min ‖Ax − y‖²/2 + ‖Wx‖₁ has as its dual a least-squares problem on the cube.
+    Q, R = np.linalg.qr(A)
+    B = np.linalg.solve(R.T, W.T)
+    dual = optimize.lsq_linear(B, Q.T @ y, (-1, 1), method="bvls", tol=1e-14).x
+    expected = np.linalg.solve(R, Q.T @ y - B @ dual)
+    assert abs(expected).max() > 0.05
+    np.testing.assert_allclose(gp.Posterior(prior, A, y, 1.0).map(), expected, atol=1e-6)
+
+
+def test_a_large_smooth_mode_and_a_mode_at_the_centre(rng):
+    y, identity = rng.normal(size=700), sparse.eye(700)
+    prior = gp.GibbsPrior(gp.CustomBody(jnp.linalg.norm, 700, convex=True).dilate(0.1))
+    expected = y * (1 - 10 / np.linalg.norm(y))
+    np.testing.assert_allclose(gp.Posterior(prior, identity, y, 1.0).map(), expected, atol=1e-5)
+    ball = gp.GibbsPrior(gp.LpBall(700, 2).dilate(0.1))
+    np.testing.assert_allclose(gp.Posterior(ball, 1.0, y, 1.0).map(), expected)
+    assert not gp.Posterior(ball, 1.0, y / 10, 1.0).map().any()
+
+
+@pytest.mark.parametrize("duration", [5.0, 40.0, 400.0])
+def test_the_chebyshev_flow_keeps_the_variance_at_low_and_high_noise(duration, x64):
+    # In each eigendirection the flow gives x' = (1 − λf)·x + g·p, and x has variance 1/λ.
+    eigenvalues = np.geomspace(1e-10, 1, 400)
+    one, zero = np.ones(400), np.zeros(400)
+    f, g = (flow(lambda x: eigenvalues * x, *pair, duration) for pair in [(one, zero), (zero, one)])
+    np.testing.assert_allclose((1 - eigenvalues * f) ** 2 + eigenvalues * g**2, 1, atol=2e-5)
+    np.testing.assert_allclose(1 - eigenvalues * f, np.cos(duration * eigenvalues**0.5), atol=1e-5)
