@@ -73,12 +73,12 @@ def finish(problem: Problem, chosen: Trial, trials: Sequence[Trial], count: int)
         model.outcome.converged,
         model.outcome.iterations,
         chosen.shrinkage,
-        widening=dilation.factor / trained.factor,
+        widening=dilation.factor / max(trained.factor, 1) if chosen.shrinkage else 1.0,
         held_out=next((c.held_out for c in candidates if c.chosen), None),
         candidates=candidates,
         convexity_price=min(convex, key=float) if 0 < len(convex) < len(candidates) else None,
         scale_gain=random_scale_gain(gauges, problem.dim, sample.shares),
-        notes=model.outcome.limits + dilation.limits + (() if scored else (_NO_VOLUME,)),
+        notes=model.outcome.notes + dilation.limits + (() if scored else (_NO_VOLUME,)),
     )
     body, center = model.body(problem.frame, dilation.factor), problem.frame.center
     return GibbsPrior(body, center, shape=problem.shape, scale=dilation.law, report=report)
@@ -90,7 +90,7 @@ def _widened(problem: Problem, trial: Trial, model: Model, trained: Dilation) ->
     same_examples = problem.pool.take(slice(len(shares)))
     seen = problem.dilation(model.gauges(same_examples, trial.shrinkage), shares)
     unseen = problem.dilation(trial.gauges, shares)
-    factor = trained.factor * max(unseen.factor / seen.factor, 1)
+    factor = max(trained.factor * unseen.factor / seen.factor, trained.factor, 1)
     a = 1 / (1 / trained.a + max(1 / unseen.a - 1 / seen.a, 0)) if problem.random else np.inf
     return Dilation(factor, a, trained.limits)
 

@@ -16,20 +16,24 @@ LEVELS = NOISE_FLOOR * 10 ** (np.arange(28) / 6)
 _NEGLIGIBLE_NATS = 0.002
 
 
-def choose_shrinkage(problem: Problem, models: Sequence[Ellipsoids]) -> float:
+def choose_shrinkage(problem: Problem, models: Sequence[Ellipsoids], widest: float) -> float:
     """The least level at which one more step of each fold's model scores as well as any.
 
     Noise only shifts the eigenvalues of a scatter matrix, so one decomposition serves all levels.
+    Levels whose held-out gauges call for a dilate above ``widest`` are passed over, as a prior so
+    wide suits its outliers alone.
     """
     pairs = zip(models, problem.folds, strict=True)
     paths = [_path(problem, model, fold.held_out) for model, fold in pairs]
     gauges = np.concatenate([gauges for gauges, _ in paths], axis=1)
     volumes = np.stack([volumes for _, volumes in paths], axis=1)
-    means, dilation = [], None
+    means, factors, dilation = [], [], None
     for level_gauges, level_volumes in zip(gauges, volumes, strict=True):
         scores, dilation = held_out_scores(problem, level_gauges, level_volumes, dilation)
         means.append(problem.held_out_shares @ scores)
-    return float(LEVELS[np.array(means) >= max(means) - _NEGLIGIBLE_NATS][0])
+        factors.append(dilation.factor)
+    admitted = np.where(np.array(factors) <= max(widest, min(factors)), means, -np.inf)
+    return float(LEVELS[admitted >= admitted.max() - _NEGLIGIBLE_NATS][0])
 
 
 def _path(problem: Problem, model: Ellipsoids, sample: Sample) -> tuple[np.ndarray, np.ndarray]:

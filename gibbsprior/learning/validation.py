@@ -18,11 +18,11 @@ from gibbsprior.results.estimate import Estimate
 
 @dataclass(frozen=True)
 class Outcome:
-    """How an optimiser ended, with a sentence for each bound that it reached."""
+    """How an optimiser ended, with sentences for the report."""
 
     converged: bool
     iterations: int
-    limits: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class Model(Protocol):

@@ -145,7 +145,7 @@ def try_until_overfit(
 
 
 def spread_directions(count: int, dim: int, seed: int) -> np.ndarray:
-    """Unit rows that point well apart: random ones, pushed towards a tight frame of low coherence."""
+    """Unit rows that point well apart: random ones, pushed towards an incoherent tight frame."""
     rows = np.random.default_rng(seed).standard_normal((count, dim))
     for _ in range(30):
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)

@@ -18,6 +18,7 @@ from scipy.linalg import lapack
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.linear import Ellipsoid
 from gibbsprior.bodies.lp import LpBall
+from gibbsprior.bodies.union import SoftUnion
 from gibbsprior.learning.dilate import Dilation
 from gibbsprior.learning.problem import Problem
 from gibbsprior.learning.validation import Outcome
@@ -66,11 +67,9 @@ class Ellipsoids:
         return np.concatenate(list(parts))
 
     def body(self, frame: Frame, factor: float) -> StarBody:
-        matrices = factor * frame.inverse_matrix @ _triangular_inverses(self.whiteners)
+        matrices = factor * frame.inverse_matrix @ triangular_inverses(self.whiteners)
         if len(matrices) == 1:
             return Ellipsoid(matrices[0])
-        from gibbsprior.bodies.union import SoftUnion
-
         return SoftUnion([Ellipsoid(matrix) for matrix in matrices])
 
 
@@ -110,7 +109,7 @@ def iterate(
         if not loss <= least and run > 1:
             whiteners, run = plain, 0
             continue
-        was_slow, is_slow = is_slow, least - loss < tolerance
+        was_slow, is_slow = is_slow, bool(least - loss < tolerance)
         least, a, t = loss, dilation.a, dilation.factor
         # Bring the sums to the dilated body, for which the mean of E[1/s | x] is 1.
         size = t / (sample.shares @ dilation.law.slope(gauges, dim))
@@ -179,10 +178,11 @@ def _noise_squares(whiteners: np.ndarray, root: np.ndarray, shrinkage: float) ->
 def _minimise(scatter: Scatter, noise: np.ndarray) -> np.ndarray:
     factors = np.linalg.cholesky(scatter.matrices + scatter.masses[:, None, None] * noise)
     shares = volume_shares(2 * np.log(np.einsum("kii->ki", factors)).sum(axis=1), len(noise))
-    return np.sqrt(shares)[:, None, None] * _triangular_inverses(factors)
+    return np.sqrt(shares)[:, None, None] * triangular_inverses(factors)
 
 
-def _triangular_inverses(factors: np.ndarray) -> np.ndarray:
+def triangular_inverses(factors: np.ndarray) -> np.ndarray:
+    """The inverses of a stack of lower triangular matrices."""
     return np.stack([lapack.dtrtri(factor, lower=True)[0] for factor in factors])
 
 

@@ -64,7 +64,7 @@ def try_schatten(problem: Problem, ellipsoid: Trial[Ellipsoids], components: int
     balls = _SchattenBalls(shape)
     if balls.ball(1).closed_log_volume() is None:
         raise ValueError(
-            f"The family 'schatten' needs a formula for the volume, which matrices of shape {shape} "
-            "are too large for. Use smaller signals, or fit the dilate of SchattenBall(shape, p)."
+            f"The family 'schatten' needs a formula for the volume, and the shape {shape} is too "
+            "large for it. Use smaller signals, or fit the dilate of SchattenBall(shape, p)."
         )
     return try_square_image(problem, ellipsoid, "schatten", balls, turns=3 if dim <= 16 else 1)

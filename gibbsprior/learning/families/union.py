@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from gibbsprior.learning.axes import held_out_axes, lengthened
 from gibbsprior.learning.families.ellipsoids import Ellipsoids, Scatter, iterate
 from gibbsprior.learning.problem import Problem
 from gibbsprior.learning.shrinkage import choose_shrinkage
@@ -14,6 +15,8 @@ from gibbsprior.results.checks import require_memory
 _FIRST_SHRINKAGE = 0.1
 _MOST_ROUNDS = 3
 _LOW_DIMENSION = 16
+_FEW = 50  # Examples for each dimension.
+_WIDEST = 1.5
 
 
 def try_ellipsoid(problem: Problem) -> Trial:
@@ -42,21 +45,30 @@ def _try_ellipsoids(problem: Problem, components: int, shrinkage: float) -> Tria
         tolerance = _tolerance(sample, components) / care
         return iterate(problem, sample, model.scatter, model.a, shrinkage, tolerance)
 
+    is_lengthened = components == 1 and shrinkage > 0 and len(problem.pool) < _FEW * problem.dim
     samples = [fold.training for fold in problem.folds]
     size = max(16 * components * problem.dim, 4096)
     models = [_start(problem, s.take(slice(size)), components, shrinkage) for s in samples]
     if size < len(samples[0]):
         models = list(map(resume, models, samples))
     for _ in range(_MOST_ROUNDS if problem.shrinkage is None else 0):
-        previous, shrinkage = shrinkage, choose_shrinkage(problem, models)
+        previous, shrinkage = (
+            shrinkage,
+            choose_shrinkage(problem, models, math.inf if is_lengthened else _WIDEST),
+        )
         if shrinkage == previous:
             break
         models = list(map(resume, models, samples))
 
+    axes = held_out_axes(problem, models) if is_lengthened else None
+    if axes is not None:
+        models = [lengthened(problem, model, axes) for model in models]
+
     def refit() -> Ellipsoids:
-        if components == 1:
-            return resume(models[0], problem.everything, care=1e4)
-        return resume(most_likely(problem, problem.pool, models, shrinkage), problem.everything)
+        if components > 1:
+            return resume(most_likely(problem, problem.pool, models, shrinkage), problem.everything)
+        model = resume(models[0], problem.everything, care=1e4)
+        return model if axes is None else lengthened(problem, model, axes)
 
     family, count = ("ellipsoid", None) if components == 1 else ("union", components)
     gauges, scores = validate(problem, models)
