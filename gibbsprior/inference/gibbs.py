@@ -29,7 +29,7 @@ def gibbs_chains(
     kernel, centered = gibbs_kernel(problem), problem.about_center(y)
     from_signal = kernel.to_signal.inverse()
     assert from_signal is not None
-    state = {"z": from_signal.apply_rows(dispersed_starts(problem, y, chains, rng))}
+    state = kernel.init(from_signal.apply_rows(dispersed_starts(problem, y, chains, rng)))
     return kernel, state, {"y": centered, "pull": kernel.forward.adjoint_rows(centered)}
 
 

@@ -24,7 +24,7 @@ TOLERANCE = 1e-7
 
 _NODES = 256
 _LONGEST = 400.0
-_REACH = 8.0
+_REACH = 6.5
 
 
 class HamiltonianFlow(GaussianMove):
@@ -67,9 +67,12 @@ class HamiltonianFlow(GaussianMove):
         def stiffness(x: Array) -> Array:
             return precision * self._gram(x) + self.rows.adjoint(weights * self.rows.apply(x))
 
-        # Long enough to swing the directions that only the prior holds; jittered against resonance.
-        stretch = jnp.mean(jnp.sqrt(1 + data_mass / prior_mass))
-        duration = jnp.minimum(_REACH * stretch * (1 + 0.3 * jnp.tanh(noise[0])), _LONGEST)
+        # Long enough to swing both the directions that only the prior holds and the smooth ones
+        # that only the data hold, and jittered against resonance.
+        ratio = jnp.mean(jnp.sqrt(data_mass / prior_mass))
+        smooth = jnp.minimum(1.2 / ratio, len(z) ** 0.5)
+        duration = jnp.maximum(_REACH * jnp.hypot(1, ratio), smooth)
+        duration = jnp.minimum(duration * (1 + 0.3 * jnp.tanh(noise[0])), _LONGEST)
         force = inverse_mass * (precision * data["pull"] - stiffness(z))
         velocity = jnp.sqrt(inverse_mass) * noise[1:]
         return z + flow(lambda x: inverse_mass * stiffness(x), force, velocity, duration)

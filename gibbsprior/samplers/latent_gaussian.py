@@ -9,6 +9,7 @@ import abc
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gibbsprior.operators.base import Operator
 from gibbsprior.results.precision import Array
@@ -52,8 +53,17 @@ class LatentGaussian(Kernel):
     level: ScaleLaw
     half_count: Array
 
+    def init(self, z: np.ndarray) -> State:
+        """States at the points along the last axis."""
+        return {"z": z, "anchor": z} if self.scale.is_random else {"z": z}
+
     def step(self, key: Array, state: State, data: State, time: Array, warmup: Array) -> State:
-        z, groups = state["z"], self.penalty.count
+        z, groups, rest = state["z"], self.penalty.count, {}
+        if self.scale.is_random:
+            key, stretch_key = jax.random.split(key)
+            rate = jnp.where(time < warmup, 1 / (2 + time / 5), 0)
+            rest["anchor"] = state["anchor"] + rate * (z - state["anchor"])
+            z = self._stretched(stretch_key, z, rest["anchor"], data)
         norms = self.penalty.norms(self.penalty.operator.apply(z))
         dilate = precision = jnp.ones((), z.dtype)
         if self.scale.is_random or self.level.is_random:
@@ -64,12 +74,41 @@ class LatentGaussian(Kernel):
         uniform = jax.random.uniform(key, (2 * groups + self.move.noise_size(len(z)),), z.dtype)
         normal = standard_normal(uniform[groups:])
         v = dilate**2 * _unit_variances(norms / dilate, normal[:groups], uniform[:groups])
-        return {"z": self.move(normal[groups:], z, self.penalty.per_row(v), precision, data)}
+        return {"z": self.move(normal[groups:], z, self.penalty.per_row(v), precision, data)} | rest
 
     def record(self, state: State, data: State) -> State:
         z = state["z"]
         gauge, misfit = self.penalty.gauge(z), self._misfit(z, data)
         return {"x": self.to_signal.apply(z), "gauge": gauge, "misfit": misfit}
+
+    def _stretched(self, key: Array, z: Array, anchor: Array, data: State) -> Array:
+        """Metropolis moves that stretch z about the warm-up's mean, with the scale integrated out.
+
+        Given x the scale is known to 1/√d, so alternating the two would creep where data are weak.
+        """
+        rows, gap, dim = self.penalty.operator, z - anchor, len(z)
+        base, offset = rows.apply(anchor), rows.apply(gap)
+        residual, shift = self.forward.apply(anchor) - data["y"], self.forward.apply(gap)
+        quadratic = jnp.stack([shift @ shift, 2 * shift @ residual, residual @ residual]) / 2
+
+        def attempt(carry: tuple[Array, Array], draw: Array) -> tuple[tuple[Array, Array], None]:
+            log_factor = carry[0] + draw[0]
+            factor = jnp.exp(log_factor)
+            energy = self.scale.energy(self.penalty.norms(base + factor * offset).sum(), dim)
+            misfit = jnp.maximum((quadratic[0] * factor + quadratic[1]) * factor + quadratic[2], 0)
+            energy += self.level.energy(misfit, self.half_count) - dim * log_factor
+            accept = energy - carry[1] < -jnp.log(draw[1])
+            return (
+                jnp.where(accept, log_factor, carry[0]),
+                jnp.where(accept, energy, carry[1]),
+            ), None
+
+        # The first attempt stands still, to find the current energy.
+        reach = np.r_[0, np.geomspace(min(4 / dim**0.5, 1), min(40 / dim**0.5, 1), 4)]
+        uniform = jax.random.uniform(key, (2, len(reach)), z.dtype)
+        draws = jnp.stack([(2 * uniform[0] - 1) * reach, uniform[1]], axis=1)
+        start = (jnp.zeros((), z.dtype), jnp.full((), jnp.inf, z.dtype))
+        return anchor + jnp.exp(jax.lax.scan(attempt, start, draws)[0][0]) * gap
 
     def _misfit(self, z: Array, data: State) -> Array:
         return ((self.forward.apply(z) - data["y"]) ** 2).sum() / 2
