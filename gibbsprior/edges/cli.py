@@ -83,7 +83,8 @@ def build_parser() -> argparse.ArgumentParser:
     sample = command("sample", "sample_command", "recover signals from measurements")
     sample.add_argument("prior", type=Path, help="a file written by fit")
     sample.add_argument("measurements", help="one measurement, or one in each row; or an image")
-    _add_problem(sample, draws=1000)
+    sampling = _add_problem(sample, draws=1000)
+    sampling.add_argument("--thin", type=int, metavar="N", help="steps for each draw that is kept")
     sample.add_argument(
         "--reference",
         type=Path,
@@ -102,7 +103,7 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_problem(parser: argparse.ArgumentParser, draws: int) -> None:
+def _add_problem(parser: argparse.ArgumentParser, draws: int) -> Any:
     group = parser.add_argument_group(
         "the measurement y = Ax + noise (by default A is the identity)"
     )
@@ -124,7 +125,9 @@ def _add_problem(parser: argparse.ArgumentParser, draws: int) -> None:
         "--draws", type=int, default=draws, metavar="N", help=f"in each chain (default: {draws})"
     )
     group.add_argument("--chains", type=int, default=4, metavar="N", help="(default: 4)")
+    group.add_argument("--warmup", type=int, metavar="N", help="steps that Markov chains discard")
     group.add_argument("--level", type=float, default=0.9, help="of the intervals (default: 0.9)")
+    return group
 
 
 def _add_output(parser: argparse.ArgumentParser, out: str) -> None:

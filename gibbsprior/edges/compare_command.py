@@ -4,6 +4,7 @@ from argparse import Namespace
 
 import pandas as pd
 
+from gibbsprior.bodies.image import ImageBody
 from gibbsprior.edges.forward import read_forward
 from gibbsprior.edges.outputs import Outputs, output_folder
 from gibbsprior.edges.plots import plot_calibration, plot_comparison
@@ -20,7 +21,7 @@ def run(options: Namespace) -> None:
     are_distinct = len({path.stem for path in options.priors}) == len(options.priors)
     priors = {path.stem if are_distinct else str(path): load(path) for path in options.priors}
     # A prior of fixed size says how to fold flat rows; image priors take the signals' size.
-    fixed = [p.event_shape for p in priors.values() if not hasattr(p.body, "signal_shape")]
+    fixed = [p.event_shape for p in priors.values() if not isinstance(p.body, ImageBody)]
     shape = fixed[0] if fixed and not is_image(options.signals[0]) else None
     signals = read_signals(options.signals, shape)
     forward, report = read_forward(options, signals.shape[1:]), Report("Comparison of priors")
@@ -32,6 +33,7 @@ def run(options: Namespace) -> None:
             forward.noise,
             draws=options.draws,
             chains=options.chains,
+            warmup=options.warmup,
             level=options.level,
             bounds=forward.bounds,
             seed=options.seed,

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from gibbsprior.bodies.image import ImageBody
 from gibbsprior.edges.forward import read_forward
 from gibbsprior.edges.outputs import Outputs, output_folder
 from gibbsprior.edges.plots import plot_band, plot_map, pointwise
@@ -42,7 +43,9 @@ def run(options: Namespace) -> None:
         prior, forward.operator, y[0] if len(y) == 1 else y, forward.noise, bounds=forward.bounds
     )
     report = Report(f"Posterior for {options.measurements}")
-    run_settings = {"draws": options.draws, "chains": options.chains, "seed": options.seed}
+    run_settings = {
+        key: getattr(options, key) for key in ("draws", "chains", "warmup", "thin", "seed")
+    }
     keeps_draws = options.chains * options.draws * len(y) * prior.body.dim <= KEPT_ENTRIES
     with report.noting_warnings():
         first = posterior.with_measurements(y[0])
@@ -80,7 +83,7 @@ def run(options: Namespace) -> None:
 def _sized_for(prior: GibbsPrior, y: np.ndarray, options: Namespace) -> GibbsPrior:
     """An image prior takes the size of the measurements, unless a matrix fixes the signal's."""
     shape, rank = prior.event_shape, len(prior.event_shape)
-    is_free = options.matrix is None and hasattr(prior.body, "signal_shape") and y.ndim >= rank
+    is_free = options.matrix is None and isinstance(prior.body, ImageBody) and y.ndim >= rank
     if rank == 1 and y.shape[1:] == (1,):
         y = y[:, 0]
     is_flat = y.shape[-1:] == (math.prod(shape),) and not is_image(options.measurements)
@@ -95,7 +98,8 @@ def _distance(posterior: Posterior, reference: GibbsPrior | None, options: Names
             "No bound was computed. A bound needs a density for the true signals, which examples "
             "alone do not give.\nName a saved prior as that density with --reference."
         )
-    return str(posterior.tv_bound(density, name=name, seed=options.seed))
+    bound = posterior.tv_bound(density, name=name, seed=options.seed)
+    return f"These figures are relative to a reference, not to the signals' true density.\n{bound}"
 
 
 def _diagnostics(posterior: Posterior, result: Any, options: Namespace) -> dict[str, object]:

@@ -26,7 +26,6 @@ from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import in_float64
 
 _ANSWERS = {True: "yes", False: "no", None: "not known"}
-_MOST_UNMIXED = 0.01
 
 
 @dataclass(frozen=True)
@@ -48,6 +47,7 @@ def compare(
     *,
     draws: int = 250,
     chains: int = 4,
+    warmup: int | None = None,
     level: float = 0.9,
     bounds: Any = None,
     modes: bool = True,
@@ -67,6 +67,7 @@ def compare(
         noise: As for ``Posterior``.
         draws: The draws from each chain, for each signal.
         chains: The number of chains, at least 2.
+        warmup: The steps that a Markov chain discards first.
         level: The probability of the intervals.
         bounds: As for ``Posterior``. The log likelihood is of the prior without them.
         modes: Whether to search for each MAP estimate. Without it ``map_rmse`` is NaN.
@@ -89,6 +90,7 @@ def compare(
             f"{signals.shape}. For a single signal, pass signal[None]."
         )
     sizes = integer("draws", draws, 4), integer("chains", chains, 2), integer("seed", seed, 0)
+    warmup = None if warmup is None else integer("warmup", warmup)
     level, shape = probability("level", level), signals.shape[1:]
     operator, truths = as_operator(A, shape), signals.reshape(len(signals), -1)
     y = _simulate(operator, truths, shape, noise, seed)
@@ -102,9 +104,9 @@ def compare(
         with _naming(name):
             contenders[name] = contender(prior, shape, pose, seed)
     for name, entry in contenders.items():
-        plan = Plan(
-            entry.sampler, *sizes, entry.sampler.warmup, None if entry.sampler.warmup else 1
-        )
+        plan = Plan(entry.sampler, *sizes, warmup=0, thin=1)
+        if entry.sampler.warmup:
+            plan.warmup, plan.thin = warmup or entry.sampler.warmup, None
         with _naming(name):
             outcomes[name] = _evaluate(name, entry, plan, truths, level, modes, progress)
     return _table(outcomes, level)
@@ -143,15 +145,9 @@ def _evaluate(
     began = time.perf_counter()
     scores = score(entry.blocks, plan, truths, level, progress)
     seconds, notes, unknown = time.perf_counter() - began, [], np.full(len(truths), np.nan)
-    faults = {
-        f"{scores.unmixed.mean():.0%} of the coordinates have R-hat above 1.05": (
-            scores.unmixed.mean() > _MOST_UNMIXED
-        ),
-        f"{scores.divergences.sum():.0f} transitions diverged": scores.divergences.any(),
-    }
-    if plan.sampler.warmup and any(faults.values()):
-        notes.append(" and ".join(fault for fault, applies in faults.items() if applies))
-        message = f"Do not rely on the scores of {name!r} yet: {notes[0]}. Raise draws=."
+    if plan.sampler.warmup and (faults := _faults(scores, plan)):
+        notes += faults
+        message = f"Do not rely on the scores of {name!r} yet: {'; '.join(faults)}."
         warnings.warn(message, SamplingWarning, stacklevel=4)
     if (log_density := entry.log_density(truths)) is None:
         log_density = Estimate(unknown)
@@ -161,6 +157,16 @@ def _evaluate(
         )
     map_errors = ((entry.modes() - truths) ** 2).mean(axis=1) if modes else unknown
     return _Outcome(entry, scores, log_density, map_errors, seconds, notes)
+
+
+def _faults(scores: Scores, plan: Plan) -> list[str]:
+    """What could move an average over signals. The worst of many R-hats is high by chance."""
+    unmixed, diverged = scores.unmixed.mean(), scores.divergences.mean() / plan.chains / plan.draws
+    faults = {
+        f"{unmixed:.0%} of the coordinates have R-hat above 1.05 (raise draws)": unmixed > 0.01,
+        f"{diverged:.1%} of the transitions diverged (raise warmup)": diverged > 0.001,
+    }
+    return [fault for fault, applies in faults.items() if applies]
 
 
 def _table(outcomes: dict[Any, _Outcome], level: float) -> pd.DataFrame:

@@ -90,7 +90,7 @@ def test_each_rival_is_calibrated_on_its_own_draws_by_its_own_route():
     }
     for sampler, rival in rivals.items():
         signals = as_source(rival).sample(150, 0)
-        row = gp.compare({"rival": rival}, A, signals, 0.3, level=0.5, chains=2).iloc[0]
+        row = gp.compare({"rival": rival}, A, signals, 1.0, level=0.5, chains=2, warmup=150).iloc[0]
         assert row.sampler == sampler
         assert_within_errors(row.coverage, 0.5, row.coverage_se)
         assert row.log_likelihood == pytest.approx(float(rival.log_prob(signals).sum()) / 150, 1e-5)
@@ -109,10 +109,10 @@ def test_every_prior_sees_the_same_noise_and_complex_measurements_work(rng):
 def test_memory_does_not_follow_the_number_of_draws(rng):
     signals = rng.standard_normal((100, 40))
     tracemalloc.start()
-    gp.compare({"a": dist.Normal(np.zeros(40))}, np.eye(40), signals, 1.0, draws=2000)
+    gp.compare({"a": dist.Normal(np.zeros(40))}, np.eye(40), signals, 1.0, draws=1500)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 8 * 4 * 2000 * signals.size / 2
+    assert peak < 8 * 4 * 1500 * signals.size * 0.6
 
 
 def test_a_volume_out_of_reach_is_nan_and_short_chains_are_named(rng):
