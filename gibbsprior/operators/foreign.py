@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.operators.base import Operator
+from gibbsprior.operators.detach import call_detached
 from gibbsprior.operators.matrix import ShapedMatrix
 from gibbsprior.results.precision import Array, in_float64
 
@@ -51,7 +52,7 @@ class Function(_Foreign):
     """A linear JAX function of one signal."""
 
     def apply(self, x: Array) -> Array:
-        y = jnp.asarray(self.code.target(x.reshape(self.input_shape)))
+        y = call_detached(self.code.target, x.reshape(self.input_shape))
         return _stacked(y, self.is_complex).astype(x.dtype)
 
     def adjoint(self, y: Array) -> Array:
@@ -164,8 +165,12 @@ def from_function(name: str, function: Any, shape: tuple[int, ...] | None) -> Fu
             "gp.operators.as_operator(function, input_shape)."
         )
     probes = _probes(math.prod(shape))
-    # A new function each time, so that JAX's cache cannot hide a change in what it refers to.
-    compiled = jax.jit(lambda x: jnp.asarray(function(x)))
+
+    # A new function each time, so that no cache can hide a change in what it refers to.
+    def measure(x: Array) -> Array:
+        return jnp.asarray(function(x))
+
+    compiled = jax.jit(functools.partial(call_detached, measure))
     try:
         with jax.core.eval_context():
             images = np.stack([compiled(probe.reshape(shape)) for probe in probes])
@@ -176,7 +181,7 @@ def from_function(name: str, function: Any, shape: tuple[int, ...] | None) -> Fu
             "code in a scipy.sparse.linalg.LinearOperator."
         ) from error
     _require_linear(name, images)
-    code = _Code(function, _digest(images))
+    code = _Code(measure, _digest(images))
     operator = Function(code, shape, images.shape[1:] or (1,), np.iscomplexobj(images))
     stacked = np.stack([_stacked(np.asarray(image), operator.is_complex) for image in images[1:3]])
     with jax.core.eval_context():

@@ -148,3 +148,16 @@ def test_large_maps_are_checked_for_a_null_space_without_their_matrix(monkeypatc
     for deficient in (gradient, gradient @ units, op.Convolution([1.0, 1], 4096)):
         with pytest.raises(ValueError, match="seminorm"):
             as_injective(deficient)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_function_keeps_its_digits_after_use_in_float32(rng):
+    matrix = rng.normal(size=(3, 4))
+    A = op.as_operator(lambda x: matrix @ x, 4)
+    single = jax.jit(A.apply)
+    np.testing.assert_allclose(single(jnp.ones(4)), matrix.sum(axis=1), rtol=1e-5)
+    assert_acts_as(A, matrix, rng)
+
+
+def test_a_number_is_a_multiple_of_the_identity(rng):
+    assert_acts_as(op.as_operator(2.5, (2, 3)), 2.5 * np.eye(6), rng)
