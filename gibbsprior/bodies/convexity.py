@@ -69,8 +69,8 @@ class _Search:
         near, far = self.evaluate(np.stack([z, 1.7 * z]))[0]
         return abs(far / (1.7 * near) - 1).max()
 
-    def circles(self, planes: np.ndarray | None) -> np.ndarray:
-        """Orthonormal pairs: the given planes, random ones, and ones through the axes."""
+    def planes(self) -> np.ndarray:
+        """Pairs of signals: random ones, and ones on the axes."""
         count, dim = self.effort.circles, self.body.dim
         if dim == 2:
             return np.eye(2)[None]
@@ -82,16 +82,12 @@ class _Search:
                 pair[0, second], pair[1] = 0, np.arange(dim) == second
             if kind > 1:
                 pair[0] = np.arange(dim) == first
-        columns = (pairs if planes is None else np.concatenate([planes, pairs])).swapaxes(1, 2)
-        if self.factor.ndim == 2:
-            whitened = np.linalg.inv(self.factor) @ columns
-        else:
-            whitened = columns / self.factor[:, None]
-        return np.linalg.qr(whitened)[0].swapaxes(1, 2)
+        return pairs
 
-    def scan(self, planes: np.ndarray | None) -> _Chords:
-        """For each of several lengths, the chords of the circles that bend the gauge least."""
-        circles, size = self.circles(planes), self.effort.points
+    def scan(self, planes: np.ndarray, size: int) -> _Chords:
+        """For each of several lengths, the chords that bend the gauge least on ``size``-gons."""
+        inverse = np.linalg.inv(self.factor) if self.factor.ndim == 2 else 1 / self.factor
+        circles = np.linalg.qr(colored(inverse, planes).swapaxes(1, 2))[0].swapaxes(1, 2)
         turns = 2 * np.pi * np.arange(size) / size
         ring = np.stack([np.cos(turns), np.sin(turns)], axis=1)
         gauges = self.evaluate(ring @ circles)[0]
@@ -100,7 +96,7 @@ class _Search:
         for stride in strides:
             ends = np.roll(gauges, stride, 1) + np.roll(gauges, -stride, 1)
             # One chord from each arc, lest all descend into the same hollow.
-            arcs = (ends / gauges).reshape(-1, size // (128 if len(circles) == 1 else 2))
+            arcs = (ends / gauges).reshape(-1, max(size // 128, 8))
             best = np.argsort(arcs.min(axis=1))[:share]
             circle, place = divmod(best * arcs.shape[1] + arcs.argmin(axis=1)[best], size)
             middle, along = (
@@ -109,6 +105,14 @@ class _Search:
             )
             found.append((middle, along, np.full(len(best), turns[stride])))
         return _Chords(*map(np.concatenate, zip(*found, strict=True)))
+
+    def run(self, likely_planes: np.ndarray | None) -> Iterator[tuple[_Chords, np.ndarray]]:
+        """Descend from a fine scan of the likely planes, then from a scan of many others."""
+        if likely_planes is not None and self.body.dim > 2:
+            yield from self.descend(
+                self.scan(likely_planes, 1024 if len(likely_planes) < 8 else 128)
+            )
+        yield from self.descend(self.scan(self.planes(), self.effort.points))
 
     def assess(self, chords: _Chords) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each chord's violation, and its directions of ascent in the middle and along it."""
@@ -168,7 +172,7 @@ def general_convexity(
     search = _Search(body, seed)
     largest = tolerance + 100 * search.rounding_error()
     witness, enough = None, max(largest, _PLAIN_VIOLATION)
-    for chords, violations in search.descend(search.scan(planes)):
+    for chords, violations in search.run(planes):
         best = np.argmax(np.nan_to_num(violations, nan=-1))
         if violations[best] > largest:
             largest, witness = violations[best], search.signals(chords.points()[:2, best])
@@ -192,7 +196,7 @@ def least_curvature(body: StarBody, seed: int) -> float:
     resolves hollows too shallow for any pair of points to show in float64.
     """
     search = _Search(body, seed)
-    *_, (chords, _) = search.descend(search.scan(None))
+    *_, (chords, _) = search.run(None)
     # The nudge keeps the ends off the axes, where a gauge may have no gradient.
     middle = _unit(chords.middle + 1e-9 * search.rng.standard_normal(chords.middle.shape))
     least = np.inf
