@@ -10,6 +10,7 @@ from gibbsprior.guarantees.generalization import (
     schatten_images,
     unions,
 )
+from gibbsprior.guarantees.robustness import noise_bound, shift_bound
 from gibbsprior.guarantees.total_variation import TVBound, posterior_tv_bound, prior_tv_bound
 
 __all__ = [
@@ -19,9 +20,11 @@ __all__ = [
     "dictionaries",
     "ellipsoids",
     "generalization_bound",
+    "noise_bound",
     "polytopes",
     "posterior_tv_bound",
     "prior_tv_bound",
     "schatten_images",
+    "shift_bound",
     "unions",
 ]

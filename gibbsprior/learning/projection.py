@@ -39,6 +39,8 @@ def project(
         ValueError: If P breaks a condition of Theorem 3: a density, a finite mean, and a ρ that
             is positive and continuous. ``convex=True`` needs only the first two.
     """
+    if not isinstance(convex, bool | np.bool_):
+        raise TypeError(f"convex must be True or False, but got {convex!r}.")
     source = as_source(P, dim, integer("seed", seed, 0))
     if not source.has_mean:
         raise NoProjection.for_infinite_mean()

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from gibbsprior.bodies.custom import _detached
 from gibbsprior.learning.sources.base import NoProjection, Source
 from gibbsprior.learning.sources.explore import cover, find_peaks, not_integrable
 from gibbsprior.learning.sources.plane import converged_fan
 from gibbsprior.learning.sources.survey import offsets_from, spread_factor, tail_exponents
+from gibbsprior.operators.detach import call_detached
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array, map_rows, to_jax
 from gibbsprior.samplers.annealing import annealed, move
@@ -34,7 +34,7 @@ class Potential(eqx.Module):
     function: Callable[[Array], Array] = eqx.field(static=True)
 
     def __call__(self, x: Array) -> Array:
-        value = _detached(self.function, len(x), x.dtype, jax.config.jax_enable_x64)(x)
+        value = call_detached(self.function, x)
         return jnp.where(jnp.isnan(value), jnp.inf, -value).astype(x.dtype)
 
 
@@ -163,13 +163,15 @@ def _weigh(
     points = reference.sample(_PROPOSALS, int(rng.integers(2**31)))
     logs = -map_rows(potential, points) - reference.log_density(points)
     weights = special.softmax(logs)
-    if (effective := 1 / (weights @ weights)) > _POOL:
+    if (effective := 1 / (weights @ weights)) > _POOL / 2:
         error = math.sqrt(max(1 / effective - 1 / _PROPOSALS, 0))
         log_mass = Estimate(special.logsumexp(logs) - math.log(_PROPOSALS), error, "weighted draws")
         return log_mass, rng.choice(points, _POOL, p=weights), weights @ points
 
     seed = int(rng.integers(2**31))
-    log_mass, pool = annealed(to_jax(_Negated(reference)), potential, points[:_POOL], seed)
+    log_mass, pool = annealed(
+        to_jax(_Negated(reference)), potential, points[: _POOL // 2], seed, divergence=0.1
+    )
     return log_mass, pool, pool.mean(axis=0)
 
 

@@ -139,8 +139,19 @@ def dilated_to_fit(body: StarBody, mean_gauge: Estimate, method: str) -> Project
     return Projection(fitted, cross_entropy + body.log_volume(), method)
 
 
-def dilated_by_volume(body: StarBody, log_volume: Estimate, method: str) -> Projection:
-    """The fitted body vol(L_P)·L_P, from L_P and its volume."""
+def dilated_by_volume(
+    body: StarBody, log_volume: Estimate, method: str, normalizer_error: float = 0.0
+) -> Projection:
+    """The fitted body vol(L_P)·L_P, from L_P and its volume.
+
+    The part of the volume's error that is the source's ``normalizer_error`` does not enter the
+    dilate, so the cross-entropy has it once and the rest d + 1 times.
+    """
     dim = body.dim
-    cross_entropy = log_volume * (dim + 1) + dim + math.lgamma(dim + 1)
+    rest = math.sqrt(max(log_volume.stderr**2 - normalizer_error**2, 0))
+    cross_entropy = Estimate(
+        (dim + 1) * log_volume.value + dim + math.lgamma(dim + 1),
+        math.hypot((dim + 1) * rest, normalizer_error),
+        log_volume.method,
+    )
     return Projection(body.dilate(math.exp(log_volume.value)), cross_entropy, method)

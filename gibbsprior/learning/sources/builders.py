@@ -35,7 +35,7 @@ def uniform_on(body: StarBody, center: Any = None) -> Source:
 
 
 def mix(weights: Any, parts: Sequence[Any], *, dim: Any = None, seed: int = 0) -> Source:
-    """The mixture of ``parts``, each anything that ``project`` takes, in proportion to ``weights``."""
+    """A mixture in proportion to ``weights``. Each part is anything that ``project`` takes."""
     weights = real_array("weights", weights, 1)
     if len(weights) != len(parts) or (weights < 0).any() or not weights.any():
         raise ValueError(

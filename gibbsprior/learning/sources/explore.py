@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special
 
 from gibbsprior.learning.sources.base import Source
 from gibbsprior.learning.sources.families import elliptical
@@ -21,6 +22,7 @@ Potential = Callable[[Array], Array]
 _STARTS = 48
 _MOST_MODES = 12
 _KEPT_ROUNDS = 12
+_SCALE_WEIGHTS = {-1.0: 0.1, 0.0: 0.6, 0.9: 0.2, 2.2: 0.06, 4.0: 0.03, 6.5: 0.01}
 
 
 def not_integrable() -> ValueError:
@@ -87,10 +89,19 @@ def _settle(potential: Potential, points: np.ndarray, seed: int) -> tuple[np.nda
     return np.concatenate(history[-_KEPT_ROUNDS:]), float(step)
 
 
+def _outline(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The centre of a cloud and its ``spread_factor``, with outliers given less weight."""
+    offsets = points - points.mean(axis=0)
+    radii = np.linalg.norm(np.linalg.solve(spread_factor(offsets), offsets.T), axis=0)
+    middle = np.average(points, axis=0, weights=1 / np.maximum(radii, 1))
+    return middle, spread_factor(points - middle)
+
+
 def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two clouds differ in place and shape by no more than chance explains."""
-    middle, (count, dim) = np.median(first, axis=0), first.shape
-    ratio = np.linalg.solve(spread_factor(first - middle), spread_factor(second - middle))
+    count, dim = first.shape
+    middle, factor = _outline(first)
+    ratio = np.linalg.solve(factor, spread_factor(second - middle))
     return abs(np.log(np.linalg.svdvals(ratio))).max() < 0.1 + 2 * math.sqrt(dim / count)
 
 
@@ -105,7 +116,7 @@ def _seed_cloud(potential: Potential, peak: np.ndarray, rng: np.random.Generator
         if not is_far.any():
             raise not_integrable()
         reach[side, axis] = sizes[max(is_far.argmax() - 1, 0)]
-    shares = rng.uniform(size=(max(512, 10 * dim), dim))
+    shares = rng.uniform(size=(_cloud_size(dim), dim))
     offsets = (shares * reach[0] - (1 - shares) * reach[1]) / math.sqrt(dim)
     return _pulled_inside(potential, peak, offsets)
 
@@ -117,6 +128,35 @@ def _pulled_inside(potential: Potential, peak: np.ndarray, offsets: np.ndarray) 
             break
         offsets = np.where(outside[:, None], offsets / 2, offsets)
     return peak + offsets
+
+
+def _cloud_beyond(
+    potential: Potential, middle: np.ndarray, factor: np.ndarray, rng: np.random.Generator
+) -> np.ndarray | None:
+    """Points in any mass that rays meet outside an ellipsoid, such as a wider component's."""
+    dim = len(middle)
+    rows = rng.standard_normal((128, dim))
+    rows[::2] = rows[::2] @ factor.T
+    rows /= np.linalg.norm(np.linalg.solve(factor, rows.T), axis=0)[:, None]
+    s = np.linspace(-4, 12, 512)
+    points = middle + np.exp(s)[:, None, None] * rows
+    logs = np.maximum(dim * s[:, None] - map_rows(potential, points), -1e300)
+    shares = (special.softmax(logs, axis=0) * (s[:, None] > 0) * (logs > -1e300)).ravel()
+    if shares.sum() < 0.02 * len(rows):
+        return None
+    chosen = rng.choice(points.reshape(-1, dim), _cloud_size(dim), p=shares / shares.sum())
+    jitter = rng.standard_normal(chosen.shape) @ factor.T / (10 * math.sqrt(dim))
+    return _pulled_inside(potential, chosen, jitter)
+
+
+def _is_beyond_a_valley(potential: Potential, middle: np.ndarray, peaks: np.ndarray) -> np.ndarray:
+    shares = np.linspace(0, 1, 64)[:, None, None]
+    values = map_rows(potential, (1 - shares) * peaks + shares * middle)
+    return values.max(axis=0) > values[0] + 0.1
+
+
+def _cloud_size(dim: int) -> int:
+    return max(512, 10 * dim)
 
 
 def cover(
@@ -131,22 +171,19 @@ def cover(
                 "more. Give it as a mixture or a NumPyro distribution, or use fit on its draws."
             )
         inner, step = _settle(potential, _seed_cloud(potential, peaks[0], rng), rng.integers(2**31))
-        middle = np.median(inner, axis=0)
-        factor = spread_factor(inner - middle)
-        # Chains that come in from afar find a wide component that shares a narrow one's peak.
-        wide = _pulled_inside(
-            potential, peaks[0], 8 * (inner[-len(inner) // _KEPT_ROUNDS :] - peaks[0])
-        )
-        basins += [inner, _settle(potential, wide, rng.integers(2**31))[0]]
+        middle, factor = _outline(inner)
+        basins.append((middle, factor))
         moves.append((factor / math.sqrt(dim), step))
         radii, distances = (
             np.linalg.norm(np.linalg.solve(factor, (rows - middle).T), axis=0)
             for rows in (inner, peaks[1:])
         )
-        peaks = peaks[1:][distances > np.quantile(radii, 0.99)]
-    parts = []
-    for draws in basins:
-        middle = np.median(draws, axis=0) / 2 + np.mean(draws, axis=0) / 2
-        factor = spread_factor(draws - middle) / math.sqrt(dim - 0.6)
-        parts += [elliptical(middle, factor), elliptical(middle, factor, 2.0)]
-    return mixture_of(np.tile([0.7, 0.3], len(basins)), parts), *moves[0]
+        edge = np.quantile(radii, 0.99)
+        outer = _cloud_beyond(potential, middle, 1.3 * edge * factor, rng)
+        if outer is not None:
+            basins.append(_outline(_settle(potential, outer, rng.integers(2**31))[0]))
+        peaks = peaks[1:][(distances > edge) & _is_beyond_a_valley(potential, middle, peaks[1:])]
+    # The spread of a Gaussian's log radius falls as 1/√d, and so must the gaps between the scales.
+    scales = np.exp(np.array(list(_SCALE_WEIGHTS)) / math.sqrt(dim)) / math.sqrt(dim - 0.6)
+    parts = [elliptical(middle, scale * factor) for middle, factor in basins for scale in scales]
+    return mixture_of(np.tile(list(_SCALE_WEIGHTS.values()), len(basins)), parts), *moves[0]

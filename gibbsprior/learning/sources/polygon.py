@@ -51,7 +51,7 @@ def _cyclic(diagonal: np.ndarray, to_next: np.ndarray) -> sparse.csr_array:
 
 
 def _bends(gaps: np.ndarray) -> sparse.csr_array:
-    """The matrix that gives the jump of the gauge's slope at each ray, which must not be negative."""
+    """The map from g to the jumps of the gauge's slope, which convexity keeps non-negative."""
     return _cyclic(-1 / np.tan(gaps) - 1 / np.tan(np.roll(gaps, 1)), 1 / np.sin(gaps))
 
 

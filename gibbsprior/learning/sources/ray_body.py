@@ -131,4 +131,5 @@ def ray_projection(source: Source, center: np.ndarray, seed: int) -> Projection:
     log_ceiling = np.asarray(30 - np.median(logs[1]) / (source.dim + 1))
     steps = np.asarray(_steps_to_forget(_log_mean_gauge(logs, source.dim)))
     body = RayBody(source, center, rays, units, log_ceiling, steps)
-    return dilated_by_volume(body, body.log_volume(seed), "integrals along rays")
+    shared_error = source.normalizer_error if source.dim > 2 else 0.0
+    return dilated_by_volume(body, body.log_volume(seed), "integrals along rays", shared_error)
