@@ -70,7 +70,7 @@ BASELINES = {
 
 
 def run_baseline(name, prior, A, y, noise, is_enough, limit):
-    """Sample until ``is_enough(draws)`` or for ``limit`` seconds; return draws and the two times."""
+    """Sample until ``is_enough(draws)`` or ``limit`` seconds; return the draws and two times."""
     jax.config.update("jax_enable_x64", True)
     prior = prior.without_estimated_volume()
 

@@ -46,7 +46,7 @@ def ellipsoid(dim, noise, seed):
 
 
 def union(count, noise, seed):
-    """Compressed sensing of 8×8 patches under a soft union of 16 ellipsoids fitted to photographs."""
+    """Compressed sensing of 8×8 patches under a union of 16 fitted to photographs."""
     patches = datasets.without_mean(datasets.patches(20_002))
     fitted = gp.fit(patches[2:], "union", components=16, center=None)
     matrices = [part.matrix for part in fitted.body.bodies]

@@ -101,7 +101,7 @@ def tables(cases, folder):
         label, _, _, targets = CASES[case]
         runs = {name: in_new_process(case, name, folder) for name in (OURS, *BASELINES)}
         cells = [
-            f"**{runs[OURS][call] / max(runs[name][call] for name in BASELINES):,.1f}×** | {target}×"
+            f"**{runs[OURS][call] / max(runs[n][call] for n in BASELINES):,.1f}×** | {target}×"
             for call, target in zip(("repeat", "first"), targets, strict=True)
         ]
         ratios.append(f"| {label} | {runs[OURS]['name']} | {' | '.join(cells)} |")
@@ -110,7 +110,8 @@ def tables(cases, folder):
         for name, run in runs.items():
             mean, sd = np.array(run["moments"])
             details.append(
-                f"| {label if name == OURS else ''} | {name} | {run['repeat']:,.1f} | {run['first']:,.1f} "
+                f"| {label if name == OURS else ''} | {name} "
+                f"| {run['repeat']:,.1f} | {run['first']:,.1f} "
                 f"| {run['ess']:,.0f} | {abs((mean - true_mean) / true_sd).max():.2f} "
                 f"| {abs(sd / true_sd - 1).max():.0%} |"
             )
@@ -129,10 +130,11 @@ Imports are excluded. The ratios are against the best of four NUTS baselines for
 {ratios}
 
 Each baseline runs four chains in float64 on both cores, compiled once for any y, with 1,000
-warm-up steps, and then in rounds of 1,000 draws until its ESS passes {enough} or {limit} s are spent.
-An ESS below {enough} therefore marks a baseline that was not mixing. The errors are the largest
-over all coordinates, in posterior standard deviations and relative, against a separate run of
-4 × {reference:,} draws of our sampler. The problems are defined in `benchmarks/problems.py`.
+warm-up steps, and then in rounds of 1,000 draws until its ESS passes {enough} or {limit} s
+are spent. An ESS below {enough} therefore marks a baseline that was not mixing.
+The errors are the largest over all coordinates, in posterior standard deviations and relative,
+against a separate run of 4 × {reference:,} draws of our sampler.
+The problems are defined in `benchmarks/problems.py`.
 
 {details}
 """

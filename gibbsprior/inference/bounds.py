@@ -24,6 +24,15 @@ class Box(eqx.Module):
         """Whether there are no bounds."""
         return self.lower is None and self.upper is None
 
+    def about(self, center: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds on x − center, infinite where there are none."""
+        lower = -np.inf if self.lower is None else self.lower
+        return lower - center, (np.inf if self.upper is None else self.upper) - center
+
+    def mirror(self, x: np.ndarray) -> np.ndarray:
+        """Points outside the box, reflected into it."""
+        return self.clip(2 * self.clip(x) - x)
+
     def clip(self, x: Array) -> Array:
         """The nearest point of the box, in NumPy or JAX."""
         return x if self.is_everything else x.clip(self.lower, self.upper)

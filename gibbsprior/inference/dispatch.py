@@ -8,7 +8,7 @@ import numpy as np
 
 from gibbsprior.bodies.rounding import DENSE_LIMIT
 from gibbsprior.inference import ellipsoids
-from gibbsprior.inference.gibbs import gibbs_chains
+from gibbsprior.inference.gibbs import gibbs_chains, has_gibbs
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.whitened import nuts_chains, tempering_chains
 from gibbsprior.results.checks import one_of
@@ -51,6 +51,7 @@ class Sampler:
         warmup: Its default number of warm-up steps; 0 for independent draws.
         most_thinning: The most steps that it takes for each kept draw, unless told otherwise.
         chains: Builds its JAX kernel, if it has one.
+        suits: Whether "auto" may take it.
     """
 
     name: str
@@ -60,6 +61,7 @@ class Sampler:
     warmup: int = 0
     most_thinning: int = 1
     chains: Chains | None = None
+    suits: Callable[[Problem], bool] = lambda problem: True
 
 
 def _exact(problem: Problem, y: np.ndarray, start: Start) -> Run:
@@ -71,20 +73,13 @@ def _independence(problem: Problem, y: np.ndarray, start: Start) -> Run:
     return IndependenceRun(proposal, start.chains, start.rng, start.state)
 
 
-def _markov(
-    name: str,
-    needs: str,
-    applies: Callable[[Problem], bool],
-    chains: Chains,
-    warmup: int,
-    most: int,
-) -> Sampler:
+def _markov(chains: Chains) -> Callable[[Problem, np.ndarray, Start], Run]:
     def run(problem: Problem, y: np.ndarray, start: Start) -> Run:
         seed = int(start.rng.integers(2**31))
         kernel, state, data = chains(problem, y, start.chains, start.rng)
         return MarkovRun(kernel, start.state or state, data, seed, start.time, start.warmup)
 
-    return Sampler(name, needs, applies, run, warmup, most, chains)
+    return run
 
 
 SAMPLERS = {
@@ -102,42 +97,56 @@ SAMPLERS = {
             "a union of ellipsoids, Gaussian noise of known size, and no bounds",
             ellipsoids.has_union_proposal,
             _independence,
-            warmup=100,
+            warmup=60,
             most_thinning=16,
         ),
-        _markov(
+        Sampler(
             "gibbs",
-            "a gauge that is a sum of norms of groups of Wx, Gaussian noise, and no bounds",
-            lambda problem: problem.is_gaussian and ellipsoids.group_sum(problem) is not None,
-            gibbs_chains,
+            "Gaussian noise and a sum of norms of groups of Wx; with bounds, W is not a wavelet",
+            has_gibbs,
+            _markov(gibbs_chains),
             warmup=400,
-            most=16,
+            most_thinning=16,
+            chains=gibbs_chains,
+            # Bounds rule out its factorisations, which an ill-conditioned small problem needs.
+            suits=lambda problem: problem.box.is_everything or ellipsoids.is_matrix_free(problem),
         ),
-        _markov("nuts", "nothing", lambda problem: True, nuts_chains, warmup=400, most=4),
-        _markov(
+        Sampler(
+            "nuts",
+            "nothing",
+            lambda problem: True,
+            _markov(nuts_chains),
+            warmup=400,
+            most_thinning=4,
+            chains=nuts_chains,
+            suits=lambda problem: problem.body.convexity().holds is not False,
+        ),
+        Sampler(
             "tempering",
             f"at most {DENSE_LIMIT} unknowns",
             ellipsoids.has_stand_in,
-            tempering_chains,
+            _markov(tempering_chains),
             warmup=400,
-            most=4,
+            most_thinning=8,
+            chains=tempering_chains,
         ),
     ]
 }
 
 
 def choose_sampler(problem: Problem, name: str = "auto", *, as_kernel: bool = False) -> Sampler:
-    """The named sampler, or the first that applies. NUTS is passed over for a non-convex body."""
+    """The named sampler, or the first that both applies to the problem and suits it."""
     usable = {key: row for key, row in SAMPLERS.items() if row.chains or not as_kernel}
-    if one_of("sampler", name, ["auto", *usable]) == "auto":
-        name = next(key for key, row in usable.items() if row.applies(problem))
-        if name == "nuts" and problem.body.convexity().holds is False:
-            name = "tempering"
-            if not usable[name].applies(problem):
-                raise ValueError(
-                    f"The body is not convex, and tempering needs {usable[name].needs}, but there "
-                    f'are {problem.dim}. Pass sampler="nuts" to accept that modes may be missed.'
-                )
-    if not usable[name].applies(problem):
-        raise ValueError(f'The "{name}" sampler needs {usable[name].needs}. Use sampler="auto".')
-    return usable[name]
+    if one_of("sampler", name, ["auto", *usable]) != "auto":
+        if not usable[name].applies(problem):
+            raise ValueError(
+                f'The "{name}" sampler needs {usable[name].needs}. Use sampler="auto".'
+            )
+        return usable[name]
+    for row in usable.values():
+        if row.applies(problem) and row.suits(problem):
+            return row
+    raise ValueError(
+        f"The body is not convex, and tempering needs {usable['tempering'].needs}, but there are "
+        f'{problem.dim}. Pass sampler="nuts" to accept that modes may be missed.'
+    )

@@ -2,6 +2,7 @@
 
 import math
 
+import jax
 import numpy as np
 
 from gibbsprior.bodies.rounding import DENSE_LIMIT, rounding_factor
@@ -16,6 +17,8 @@ from gibbsprior.samplers.spectrum import DenseSpectrum, FourierSpectrum, Spectru
 
 SVD_LIMIT = 4096
 """The largest dimension for which an exact sampler is worth a dense factorisation."""
+
+_ALWAYS_DENSE = 400
 
 
 def fits_densely(problem: Problem, limit: int) -> bool:
@@ -39,6 +42,18 @@ def group_sum(problem: Problem) -> GroupSum | None:
     """The gauge as a sum of group norms, if it is one."""
     structure = problem.structure()
     return structure if isinstance(structure, GroupSum) else None
+
+
+def is_matrix_free(problem: Problem) -> bool:
+    """Whether the gauge is a sum of group norms, and products with A and W beat factorising."""
+    penalty = group_sum(problem)
+    if penalty is None:
+        return False
+    has_full_map = any(
+        sum(map(np.size, jax.tree.leaves(operator))) >= math.prod(operator.shape) / 4
+        for operator in (problem.forward, penalty.operator)
+    )
+    return not fits_densely(problem, SVD_LIMIT if has_full_map else _ALWAYS_DENSE)
 
 
 def ellipsoid_union(problem: Problem) -> EllipsoidUnion | None:

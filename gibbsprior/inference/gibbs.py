@@ -1,25 +1,36 @@
 """Sets up the latent-Gaussian sampler with the cheapest exact Gaussian move."""
 
-import jax
 import numpy as np
 
-from gibbsprior.inference.ellipsoids import SVD_LIMIT, dense_forward, fits_densely, group_sum
+from gibbsprior.inference.ellipsoids import dense_forward, group_sum, is_matrix_free
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.starts import dispersed_starts
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix, invertible
 from gibbsprior.results.memo import remembered
 from gibbsprior.samplers.chains import Kernel
-from gibbsprior.samplers.chebyshev import HamiltonianFlow
 from gibbsprior.samplers.cholesky import DataCholesky, PrecisionCholesky
 from gibbsprior.samplers.ellipsoid import Draws
+from gibbsprior.samplers.flow import HamiltonianFlow
 from gibbsprior.samplers.groups import GroupSum
 from gibbsprior.samplers.latent_gaussian import GaussianMove, LatentGaussian
-
-_ALWAYS_DENSE = 400
+from gibbsprior.samplers.matrix_free import MatrixFreePrecision
+from gibbsprior.samplers.reflections import BoxReflections
 
 Coordinates = tuple[Operator, Operator, Operator, GaussianMove]
 """The maps z ↦ x, z ↦ Ax and z ↦ Wx, and the move in z."""
+
+
+def has_gibbs(problem: Problem) -> bool:
+    """Whether the sampler applies."""
+    penalty = group_sum(problem)
+    if penalty is None or not problem.likelihood.is_gaussian:
+        return False
+    return problem.box.is_everything or _has_local_bound(penalty)
+
+
+def _has_local_bound(penalty: GroupSum) -> bool:
+    return penalty.count == 1 or penalty.operator.absolute() is not None
 
 
 def gibbs_chains(
@@ -29,7 +40,8 @@ def gibbs_chains(
     kernel, centered = gibbs_kernel(problem), problem.about_center(y)
     from_signal = kernel.to_signal.inverse()
     assert from_signal is not None
-    state = kernel.init(from_signal.apply_rows(dispersed_starts(problem, y, chains, rng)))
+    starts = problem.box.mirror(problem.center + dispersed_starts(problem, y, chains, rng))
+    state = kernel.init(from_signal.apply_rows(starts - problem.center))
     return kernel, state, {"y": centered, "pull": kernel.forward.adjoint_rows(centered)}
 
 
@@ -38,7 +50,7 @@ def gibbs_kernel(problem: Problem) -> LatentGaussian:
     """The kernel for x − center."""
     penalty = group_sum(problem)
     assert penalty is not None
-    build = _factorised if _is_dense(problem, penalty.operator) else _matrix_free
+    build = _matrix_free if is_matrix_free(problem) or not problem.is_gaussian else _factorised
     to_signal, forward, rows, move = build(problem, penalty)
     return LatentGaussian(
         forward,
@@ -49,16 +61,6 @@ def gibbs_kernel(problem: Problem) -> LatentGaussian:
         problem.level,
         problem.half_count,
     )
-
-
-def _is_dense(problem: Problem, rows: Operator) -> bool:
-    # Maps that already store most of their entries gain nothing from being applied matrix-free.
-    def is_full(operator: Operator) -> bool:
-        stored = sum(np.size(leaf) for leaf in jax.tree.leaves(operator))
-        return stored >= operator.shape[0] * operator.shape[1] / 4
-
-    has_full_map = is_full(problem.forward) or is_full(rows)
-    return fits_densely(problem, SVD_LIMIT if has_full_map else _ALWAYS_DENSE)
 
 
 def _factorised(problem: Problem, penalty: GroupSum) -> Coordinates:
@@ -82,10 +84,15 @@ def _factorised(problem: Problem, penalty: GroupSum) -> Coordinates:
 def _matrix_free(problem: Problem, penalty: GroupSum) -> Coordinates:
     rows, identity = penalty.operator, Scaling(1.0, (problem.dim,))
     to_signal = rows.inverse()
-    if to_signal is None or rows.absolute() is not None or penalty.count == 1:
-        return identity, problem.forward, rows, HamiltonianFlow(problem.forward, rows)
+    if to_signal is None or _has_local_bound(penalty):
+        matrix = MatrixFreePrecision(problem.forward, rows)
+        if problem.box.is_everything:
+            return identity, problem.forward, rows, HamiltonianFlow(matrix)
+        walls = problem.box.about(problem.center)
+        return identity, problem.forward, rows, BoxReflections(matrix, *walls)
     # A transform such as a wavelet's has no local bound, so the chain runs on its coefficients.
     probes = np.random.default_rng(0).choice([-1.0, 1.0], (8, problem.dim))
     column_sizes = (to_signal.adjoint_rows(probes) ** 2).mean(axis=0)
     forward = problem.forward.after(to_signal)
-    return to_signal, forward, identity, HamiltonianFlow(forward, identity, column_sizes)
+    move = HamiltonianFlow(MatrixFreePrecision(forward, identity, column_sizes))
+    return to_signal, forward, identity, move

@@ -13,13 +13,14 @@ from gibbsprior.inference import ellipsoids
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.starts import rough_solution
 from gibbsprior.results.errors import ConvergenceWarning
-from gibbsprior.results.precision import Array, in_float64, to_jax
+from gibbsprior.results.precision import Array, in_float64, to_jax, to_numpy
+from gibbsprior.results.threads import on_all_cores
 from gibbsprior.samplers import bfgs
 from gibbsprior.samplers.groups import GroupSum
+from gibbsprior.samplers.majorization import union_modes
 from gibbsprior.samplers.multipliers import minimize_penalized, minimize_smooth
 
 _BFGS_LIMIT = 512
-_UNION_STARTS = 3
 _RANDOM_STARTS = 7
 _LARGE_STEPS = 20_000
 
@@ -29,7 +30,11 @@ def find_modes(problem: Problem, y: np.ndarray, seed: int) -> np.ndarray:
     """The mode for each row of standardised y."""
     if ellipsoids.exact_spectrum(problem) is not None:
         return problem.center + ellipsoids.exact_posterior(problem, y).mode()[0]
-    if ellipsoids.fits_densely(problem, _BFGS_LIMIT):
+    if ellipsoids.has_union_proposal(problem):
+        proposal, forward = ellipsoids.union_proposal(problem, y), ellipsoids.dense_forward(problem)
+        x, converged = union_modes(proposal, forward, problem.about_center(y))
+        x = x + problem.center
+    elif ellipsoids.fits_densely(problem, _BFGS_LIMIT):
         x, converged = _small_modes(problem, y, np.random.default_rng(seed))
     else:
         solved = [_large_mode(problem, row) for row in y]
@@ -52,22 +57,20 @@ def _small_modes(
 ) -> tuple[np.ndarray, np.ndarray]:
     stand_in = ellipsoids.StandIn(problem, y)
     starts = stand_in.posterior.mean()[None]
-    if ellipsoids.has_union_proposal(problem):
-        mixture = ellipsoids.union_proposal(problem, y).mixture
-        modes, energies = map(
-            np.stack, zip(*map(mixture.mode, range(len(mixture.spectra))), strict=True)
-        )
-        best = np.argsort(energies, axis=0)[:_UNION_STARTS, :, None]
-        starts = np.concatenate([starts, np.take_along_axis(modes, best, axis=0)])
-    elif problem.body.convexity().holds is False:
+    if problem.body.convexity().holds is False:
         starts = np.concatenate([starts, stand_in.posterior.draw(rng, _RANDOM_STARTS)["x"]])
     spread = np.sqrt(stand_in.posterior.coordinate_moments()[1])
     sd = np.sqrt(spread**2 @ stand_in.spectrum.basis.T**2)
     # A start on a kink or on a bound has no gradient to follow.
     starts = problem.center + starts + 1e-3 * sd * rng.standard_normal(starts.shape)
-    starts += 2 * (problem.box.clip(starts) - starts)
-    shared, rows = to_jax((problem, stand_in.spectrum.basis)), range(len(y))
-    solved = [_descend(*shared, spread[i], sd[i], starts[:, i], y[i]) for i in rows]
+    starts = problem.box.mirror(starts)
+    shared = to_jax((problem, stand_in.spectrum.basis))
+
+    @in_float64
+    def descend(row: int) -> tuple[np.ndarray, np.ndarray]:
+        return to_numpy(_descend(*shared, spread[row], sd[row], starts[:, row], y[row]))
+
+    solved = on_all_cores(descend, range(len(y)))
     return np.array([x for x, _ in solved]), np.array([converged for _, converged in solved])
 
 
@@ -94,11 +97,9 @@ def _descend(
 def _large_mode(problem: Problem, y: np.ndarray) -> tuple[np.ndarray, bool]:
     # The search runs on z = (x − center)/unit, so that it does not depend on the signal's units.
     (start,), ((unit,),) = rough_solution(problem, y[None])
-    box, bounds = problem.box, None
-    if not box.is_everything:
-        # The margin keeps Poisson rates off zero.
-        lower = -np.inf if box.lower is None else (box.lower - problem.center) / unit + 1e-9
-        bounds = Bounds(lower, np.inf if box.upper is None else (box.upper - problem.center) / unit)
+    box, (lower, upper) = problem.box, problem.box.about(problem.center)
+    # The margin keeps Poisson rates off zero.
+    bounds = None if box.is_everything else Bounds(lower / unit + 1e-9, upper / unit)
     start = (box.clip(problem.center + start) - problem.center) / unit
     penalty, arguments = ellipsoids.group_sum(problem), to_jax((problem, y, np.asarray(unit)))
     if penalty is None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gibbsprior.inference.ellipsoids import StandIn, has_stand_in
+from gibbsprior.inference.ellipsoids import StandIn, has_stand_in, is_matrix_free
 from gibbsprior.inference.problem import Problem
 
 _ITERATIONS = 8
@@ -12,7 +12,7 @@ def dispersed_starts(
     problem: Problem, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Values of x − center, of shape (chains, stack, dim), that ignore the bounds."""
-    if has_stand_in(problem):
+    if has_stand_in(problem) and not is_matrix_free(problem):
         return StandIn(problem, y).posterior.draw(rng, chains)["x"]
     x, resolution = rough_solution(problem, y)
     return x + resolution * rng.standard_normal((chains, *x.shape))

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.bodies.lp import lp_norm
-from gibbsprior.inference.ellipsoids import StandIn, has_stand_in
+from gibbsprior.inference.ellipsoids import StandIn, has_stand_in, is_matrix_free
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.starts import rough_solution
 from gibbsprior.operators.base import Operator, Scaling
@@ -78,16 +78,14 @@ def whiten(problem: Problem, stand_in: StandIn, y: np.ndarray) -> tuple[Whitened
 
 
 def _squash_width(problem: Problem, sd: np.ndarray) -> np.ndarray:
-    box = problem.box
-    return np.minimum(
-        sd / 2, np.inf if box.lower is None or box.upper is None else box.upper - box.lower
-    )
+    lower, upper = problem.box.about(problem.center)
+    return np.minimum(sd / 2, upper - lower)
 
 
 def _whitened_starts(
-    problem: Problem, y: np.ndarray, count: int, rng: np.random.Generator
+    problem: Problem, y: np.ndarray, count: int, rng: np.random.Generator, dense: bool
 ) -> tuple[Whitened, np.ndarray, Draws]:
-    if not has_stand_in(problem):
+    if not dense:
         x, resolution = rough_solution(problem, y)
         location = problem.box.clip(problem.center + x) - problem.center
         spread = resolution + 0 * x
@@ -106,7 +104,8 @@ def nuts_chains(
     problem: Problem, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> tuple[Kernel, Draws, Draws]:
     """The kernel, the chains' first states, and the data for each row of y."""
-    target, z, data = _whitened_starts(problem, y, chains, rng)
+    dense = has_stand_in(problem) and not is_matrix_free(problem)
+    target, z, data = _whitened_starts(problem, y, chains, rng, dense)
     return Nuts(target), Nuts.init(z), data
 
 
@@ -115,7 +114,7 @@ def tempering_chains(
 ) -> tuple[Kernel, Draws, Draws]:
     """As ``nuts_chains``, with a ladder of points in each chain."""
     rungs = rung_count(problem.dim)
-    target, z, data = _whitened_starts(problem, y, chains * rungs, rng)
+    target, z, data = _whitened_starts(problem, y, chains * rungs, rng, dense=True)
     return (
         Tempering(target),
         Tempering.init(z.reshape(chains, rungs, *z.shape[1:]).swapaxes(1, 2)),

@@ -17,6 +17,12 @@ from gibbsprior.samplers.spectrum import Spectrum
 _WIDE_SHARE = 0.05
 
 
+def soft_minimum(gauges: np.ndarray, dim: int) -> np.ndarray:
+    """(Σ a^(−d))^(−1/d) along each row."""
+    least = gauges.min(axis=1)
+    return least * ((least[:, None] / gauges) ** dim).sum(axis=1) ** (-1 / dim)
+
+
 class UnionProposal:
     """Draws of the components' mixture, with their weights for the union's posterior."""
 
@@ -40,9 +46,8 @@ class UnionProposal:
         """Independent proposals of leading shape (count, stack), with their "log_weight"."""
         draws, dim = self.mixture.draw(rng, count), self.mixture.dim
         gauges = self._part_gauges(draws["x"].reshape(-1, dim))
-        gauge = least = gauges.min(axis=1)
-        if self.soft:
-            gauge = least * ((least[:, None] / gauges) ** dim).sum(axis=1) ** (-1 / dim)
+        least = gauges.min(axis=1)
+        gauge = soft_minimum(gauges, dim) if self.soft else least
         energy = self.scale.energy(gauge, dim)[:, None]
         proposal = np.exp(energy - self.scale.energy(gauges, dim))
         log_proposal = np.log(np.maximum(proposal.sum(axis=1), 1e-300))

@@ -25,6 +25,10 @@ class GaussianMove(eqx.Module):
     def noise_size(self, dim: int) -> int:
         """How many standard normal numbers a move takes."""
 
+    def allows(self, z: Array) -> Array:
+        """Whether z is in the support, for a move that truncates the Gaussian."""
+        return True
+
     @abc.abstractmethod
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         """The next z, for one variance v for each row of W and the noise precision τ."""
@@ -97,7 +101,9 @@ class LatentGaussian(Kernel):
             energy = self.scale.energy(self.penalty.norms(base + factor * offset).sum(), dim)
             misfit = jnp.maximum((quadratic[0] * factor + quadratic[1]) * factor + quadratic[2], 0)
             energy += self.level.energy(misfit, self.half_count) - dim * log_factor
-            accept = energy - carry[1] < -jnp.log(draw[1])
+            accept = (energy - carry[1] < -jnp.log(draw[1])) & self.move.allows(
+                z + (factor - 1) * gap
+            )
             return (
                 jnp.where(accept, log_factor, carry[0]),
                 jnp.where(accept, energy, carry[1]),
@@ -108,7 +114,7 @@ class LatentGaussian(Kernel):
         uniform = jax.random.uniform(key, (2, len(reach)), z.dtype)
         draws = jnp.stack([(2 * uniform[0] - 1) * reach, uniform[1]], axis=1)
         start = (jnp.zeros((), z.dtype), jnp.full((), jnp.inf, z.dtype))
-        return anchor + jnp.exp(jax.lax.scan(attempt, start, draws)[0][0]) * gap
+        return z + (jnp.exp(jax.lax.scan(attempt, start, draws)[0][0]) - 1) * gap
 
     def _misfit(self, z: Array, data: State) -> Array:
         return ((self.forward.apply(z) - data["y"]) ** 2).sum() / 2

@@ -23,7 +23,7 @@ _MOST_STEPS = 32
 
 def rung_count(dim: int) -> int:
     """The length of the ladder; the gap between its ends grows as √dim."""
-    return min(5 + round(1.5 * math.sqrt(dim)), 24)
+    return min(5 + round(math.sqrt(dim) / 1.5), 24)
 
 
 class Tempering(Kernel):

@@ -176,3 +176,22 @@ def test_the_model_leaves_y_unobserved_on_request():
     model = gp.Posterior(PRIOR, A, Y, 0.5).model
     draws = Predictive(model, num_samples=2000)(jax.random.key(0), y=None)
     assert_chain_mean(np.asarray(draws["y"] - draws["x"] @ A.T)[None] ** 2, [0.25] * 3)
+
+
+@pytest.mark.parametrize(("y", "scale"), [(Y, None), (-Y, gp.RandomScale(9, 8))])
+def test_gibbs_with_bounds_matches_quadrature(y, scale):
+    prior = gp.GibbsPrior(gp.LpBall(2, 1), [1, 0.5], scale=scale)
+    posterior = gp.Posterior(prior, A, y, 1.0, bounds=(0, [3, 1]))
+    truth = Plane(prior, posterior.log_likelihood, [(0, 3), (0, 1)])
+    truth.assert_matches(posterior.sample(2500, sampler="gibbs").posterior["x"].values)
+
+
+def test_bounded_images_take_gibbs_and_stay_inside(rng):
+    prior = gp.GibbsPrior(gp.TotalVariation((24, 24), weight=10.0))
+    posterior = gp.Posterior(prior, 1.0, 0.1 * rng.normal(size=(24, 24)), 0.1, bounds=(0, None))
+    assert posterior.choose_sampler() == "gibbs"
+    x = posterior.draws(400).reshape(4, 400, -1)
+    assert x.min() >= 0
+    # With m at the walls the identity E[(x − m)·∇U] = d has no boundary term.
+    misfit_slope = (x - posterior.measurements.values[0]) / 0.1**2
+    assert_chain_mean(prior.body.gauge_rows(x) + (x * misfit_slope).sum(axis=-1), 576)

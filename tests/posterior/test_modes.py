@@ -7,7 +7,7 @@ from scipy import optimize, sparse
 from sklearn.linear_model import Lasso
 
 import gibbsprior as gp
-from gibbsprior.samplers.chebyshev import flow
+from gibbsprior.samplers.flow import flow
 
 
 @pytest.mark.parametrize(

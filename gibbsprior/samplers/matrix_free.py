@@ -1,0 +1,105 @@
+"""The precision Q = τAᵀA + Wᵀ diag(1/v) W by its products, with a diagonal mass D ≥ Q."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from gibbsprior.operators.base import Operator
+from gibbsprior.results.precision import Array
+
+_REACH = 6.5
+_LONGEST = 400.0
+
+
+class Dynamics(NamedTuple):
+    """Motion under one Q.
+
+    Attributes:
+        stiffness: The map D⁻¹Q, whose spectrum lies in [0, 1].
+        inverse_mass: D⁻¹.
+        duration: How long to move, to swing the slowest directions about a quarter turn.
+    """
+
+    stiffness: Callable[[Array], Array]
+    inverse_mass: Array
+    duration: Array
+
+
+class MatrixFreePrecision(eqx.Module):
+    """The parts of Q that do not change.
+
+    Attributes:
+        forward: A.
+        spectrum: The half of AᵀA's Fourier spectrum that ``rfftn`` uses, if it is circulant.
+        forward_bound: A diagonal, or one number, that is at least AᵀA.
+        rows: W.
+        rows_bound: A map that is at least |W| in each entry, or else the number ‖W‖².
+    """
+
+    forward: Operator
+    spectrum: Array | None
+    forward_bound: Array
+    rows: Operator
+    rows_bound: Operator | Array
+    grid: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, forward: Operator, rows: Operator, column_sizes: Array = 1.0) -> None:
+        """``column_sizes`` is roughly the diagonal of AᵀA, up to a factor."""
+        spectrum, absolute = forward.gram_spectrum(), rows.absolute()
+        self.forward, self.rows = forward, rows
+        self.grid, self.spectrum = (), None
+        if spectrum is not None and spectrum.ndim:
+            self.grid, self.spectrum = spectrum.shape, spectrum[..., : spectrum.shape[-1] // 2 + 1]
+        self.forward_bound = np.asarray(column_sizes * _squared_norm(forward, column_sizes))
+        self.rows_bound = np.asarray(_squared_norm(rows)) if absolute is None else absolute
+
+    def dynamics(self, v: Array, precision: Array, jitter: Array) -> Dynamics:
+        """The motion for these variances and τ. ``jitter``, a normal number, averts resonance."""
+        weights = 1 / v
+        prior_mass, data_mass = self._prior_mass(weights), precision * self.forward_bound
+        inverse_mass = 1 / (prior_mass + data_mass)
+
+        def stiffness(x: Array) -> Array:
+            prior = self.rows.adjoint(weights * self.rows.apply(x))
+            return inverse_mass * (precision * self._gram(x) + prior)
+
+        # The slow directions are those that the prior alone holds, or smooth ones that the data do.
+        ratio = jnp.mean(jnp.sqrt(data_mass / prior_mass))
+        smooth = jnp.minimum(1.2 / ratio, self.rows.shape[1] ** 0.5)
+        duration = jnp.minimum(jnp.maximum(_REACH * jnp.hypot(1, ratio), smooth), _LONGEST / 1.3)
+        return Dynamics(stiffness, inverse_mass, duration * (1 + 0.3 * jnp.tanh(jitter)))
+
+    def _gram(self, x: Array) -> Array:
+        if self.spectrum is None:
+            return self.forward.adjoint(self.forward.apply(x))
+        waves = self.spectrum * jnp.fft.rfftn(x.reshape(self.grid))
+        return jnp.fft.irfftn(waves, self.grid).ravel()
+
+    def _prior_mass(self, weights: Array) -> Array:
+        if not isinstance(self.rows_bound, Operator):
+            return self.rows_bound * weights.max()
+        # Gershgorin's bound on Wᵀ diag(weights) W.
+        row_sums = self.rows_bound.apply(jnp.ones(self.rows.shape[1], weights.dtype))
+        return self.rows_bound.adjoint(weights * row_sums)
+
+
+def _squared_norm(operator: Operator, column_sizes: Array = 1.0) -> float:
+    """‖operator·diag(column_sizes)^(−1/2)‖², exact for a circulant and otherwise with a margin."""
+    spectrum, dim = operator.gram_spectrum(), operator.shape[1]
+    if spectrum is not None and np.ndim(column_sizes) == 0:
+        return float(spectrum.max() / column_sizes)
+    root = np.sqrt(column_sizes)
+
+    def gram(x: np.ndarray) -> np.ndarray:
+        return operator.adjoint_rows(operator.apply_rows(x / root)) / root
+
+    start = gram(np.random.default_rng(0).standard_normal(dim))
+    size = np.abs(start).max()
+    if size == 0 or dim == 1:
+        return float(gram(np.ones(dim))[0])
+    scaled = LinearOperator((dim, dim), lambda x: gram(x) / size, dtype=float)
+    return 1.03 * size * float(eigsh(scaled, 1, v0=start, tol=1e-3, return_eigenvectors=False)[0])
