@@ -13,8 +13,7 @@ from gibbsprior.inference import ellipsoids
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.starts import rough_solution
 from gibbsprior.results.errors import ConvergenceWarning
-from gibbsprior.results.precision import Array, in_float64, to_jax, to_numpy
-from gibbsprior.results.threads import on_all_cores
+from gibbsprior.results.precision import Array, in_float64, to_jax
 from gibbsprior.samplers import bfgs
 from gibbsprior.samplers.groups import GroupSum
 from gibbsprior.samplers.majorization import union_modes
@@ -65,12 +64,7 @@ def _small_modes(
     starts = problem.center + starts + 1e-3 * sd * rng.standard_normal(starts.shape)
     starts = problem.box.mirror(starts)
     shared = to_jax((problem, stand_in.spectrum.basis))
-
-    @in_float64
-    def descend(row: int) -> tuple[np.ndarray, np.ndarray]:
-        return to_numpy(_descend(*shared, spread[row], sd[row], starts[:, row], y[row]))
-
-    solved = on_all_cores(descend, range(len(y)))
+    solved = [_descend(*shared, spread[i], sd[i], starts[:, i], y[i]) for i in range(len(y))]
     return np.array([x for x, _ in solved]), np.array([converged for _, converged in solved])
 
 

@@ -93,8 +93,15 @@ class GibbsPrior(Distribution):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         """Draws of shape (*sample_shape, *signal shape)."""
-        body, center, scale = to_jax((self.body, self.center, self.scale))
-        points = _draw(body, scale, key, math.prod(sample_shape))
+        center, scale = to_jax((self.center, self.scale))
+        count, (body_key, scale_key) = math.prod(sample_shape), jax.random.split(key)
+        if self.body.has_independent_draws:
+            points = _draw(to_jax(self.body), body_key, count)
+        else:
+            # The stored body remembers the pool that its chains start from.
+            points = self.body.draw(body_key, count)
+        if scale.is_random:
+            points *= scale.draw(scale_key, jnp.zeros((count, 1)))
         return center + points.reshape(tuple(sample_shape) + self.event_shape)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
@@ -157,6 +164,5 @@ class GibbsPrior(Distribution):
 
 
 @eqx.filter_jit
-def _draw(body: StarBody, scale: ScaleLaw, key: Array, count: int) -> jax.Array:
-    body_key, scale_key = jax.random.split(key)
-    return scale.draw(scale_key, jnp.zeros((count, 1))) * body.draw(body_key, count)
+def _draw(body: StarBody, key: Array, count: int) -> jax.Array:
+    return body.draw(key, count)

@@ -2,11 +2,13 @@
 
 import abc
 import math
+from functools import partial
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, subjaxprs
 
 from gibbsprior.results.precision import Array, in_float64, to_jax, to_numpy
 from gibbsprior.results.threads import on_all_cores
@@ -15,6 +17,17 @@ from gibbsprior.samplers.ellipsoid import Draws
 State = dict[str, Array]
 
 _BUFFER_ENTRIES = 2**19
+_LAPACK = {
+    "cholesky",
+    "eig",
+    "eigh",
+    "geqrf",
+    "householder_product",
+    "lu",
+    "qr",
+    "svd",
+    "triangular_solve",
+}
 
 
 class Kernel(eqx.Module):
@@ -50,15 +63,24 @@ def _advance_chain(
     return jax.lax.fori_loop(0, count, keep, (state, buffers))
 
 
-@eqx.filter_jit
+@partial(jax.jit, static_argnames="capacity")
 def _advance_lanes(
     kernel: Kernel, lanes: tuple[State, State, Array], schedule: Array, capacity: int
 ) -> tuple[State, State]:
     def advance(lane: tuple[State, State, Array]) -> tuple[State, State]:
         return _advance_chain(kernel, *lane, schedule, capacity)
 
-    # A lone chain keeps true branches and loops, which vmap would turn into masks.
-    return jax.lax.map(advance, lanes) if len(lanes[2]) == 1 else jax.vmap(advance)(lanes)
+    # A CPU gains nothing from vmap, which turns each chain's loops into masks.
+    is_cpu = jax.default_backend() == "cpu"
+    return jax.lax.map(advance, lanes) if is_cpu else jax.vmap(advance)(lanes)
+
+
+def _batches_lapack(jaxpr: Jaxpr) -> bool:
+    """XLA spreads such a batch over the threads that wait for it, so two at once can deadlock."""
+    return any(
+        equation.primitive.name in _LAPACK and math.prod(equation.invars[0].aval.shape[:-2]) > 1  # type: ignore[attr-defined]
+        for equation in jaxpr.eqns
+    ) or any(map(_batches_lapack, subjaxprs(jaxpr)))
 
 
 class MarkovRun:
@@ -87,15 +109,21 @@ class MarkovRun:
         else:
             self.width = 1 if lanes < 32 else int(np.clip(2048 // entries, 1, 16))
         self.capacity = int(np.clip(_BUFFER_ENTRIES // (self.width * entries), 1, 256))
+        traced = _advance_lanes.trace(self.kernel, self._lanes(0), np.zeros(5, int), self.capacity)
+        self.is_serial = self.devices[0].platform == "cpu" and _batches_lapack(traced.jaxpr.jaxpr)
 
     def advance(self, count: int, thin: int) -> Draws:
         """The next draws, with leading shape (chains, count, stack)."""
         lanes = self.chains * self.stack
-        groups = on_all_cores(
-            lambda start: self._advance_group(start, count, thin),
-            range(0, lanes, self.width),
-            len(self.devices),
-        )
+        starts = range(0, lanes, self.width)
+
+        def advance_group(start: int) -> tuple[Draws, Draws]:
+            return self._advance_group(start, count, thin)
+
+        if self.is_serial:
+            groups = list(map(advance_group, starts))
+        else:
+            groups = on_all_cores(advance_group, starts, len(self.devices))
         self.time += count * thin
         self.state, draws = jax.tree.map(
             lambda *parts: np.concatenate(parts)[:lanes].reshape(
@@ -105,18 +133,17 @@ class MarkovRun:
         )
         return {name: values.swapaxes(1, 2) for name, values in draws.items()}
 
-    @in_float64
-    def _advance_group(self, start: int, count: int, thin: int) -> tuple[Draws, Draws]:
+    def _lanes(self, start: int) -> tuple[State, State, Array]:
         lane = np.arange(start, start + self.width) % (self.chains * self.stack)
         chain, row = np.divmod(lane, self.stack)
+        state = {name: values[chain, row] for name, values in self.state.items()}
+        data = {name: values[row] for name, values in self.data.items()}
         device = self.devices[start // self.width % len(self.devices)]
-        state, data = jax.device_put(
-            (
-                {k: a[chain, row] for k, a in self.state.items()},
-                {k: a[row] for k, a in self.data.items()},
-            ),
-            device,
-        )
+        return jax.device_put((state, data, lane), device)
+
+    @in_float64
+    def _advance_group(self, start: int, count: int, thin: int) -> tuple[Draws, Draws]:
+        state, data, lane = self._lanes(start)
         pieces = []
         for done in range(0, count, self.capacity):
             size = min(self.capacity, count - done)

@@ -14,6 +14,7 @@ from tolerances import assert_within_errors
 import gibbsprior as gp
 from gibbsprior.inference import arviz_compat
 from gibbsprior.inference.diagnostics import diagnose
+from gibbsprior.inference.dispatch import SAMPLERS, Start
 
 A = np.random.default_rng(1).normal(size=(4, 6))
 Y = np.array([3.0, -1, 2, 0])
@@ -205,3 +206,17 @@ def test_the_kernels_run_in_numpyro_mcmc(sampler, method):
     )
     mcmc.run(jax.random.key(0))
     assert_chains_agree(posterior.draws(), np.asarray(mcmc.get_samples(True)["x"], float))
+
+
+@quiet
+def test_batched_factorisations_never_run_side_by_side(rng):
+    def run(body, sampler):
+        block = gp.Posterior(
+            gp.GibbsPrior(body), np.eye(body.dim), np.ones((20, body.dim)), 1
+        ).blocks()[0]
+        return SAMPLERS[sampler].start(block.problem, block.y, Start(2, rng, 0))
+
+    assert run(gp.SchattenBall((2, 3), 1), "tempering").is_serial
+    stack = run(gp.LpBall(63, 1), "gibbs")
+    assert not stack.is_serial
+    assert stack.advance(20, 1)["x"].shape == (2, 20, 20, 63)
