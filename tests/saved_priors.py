@@ -1,10 +1,18 @@
-"""Small priors that between them use most of the saved format."""
+"""Small priors that between them use most of the saved format.
+
+Run this file to add a golden file for each new one. Existing golden files must never change.
+"""
+
+import json
+from pathlib import Path
 
 import numpy as np
 import numpyro.distributions as dist
 from scipy import sparse
 
 import gibbsprior as gp
+
+GOLDEN = Path(__file__).parent / "edges" / "golden"
 
 
 def _normal(*shape):
@@ -38,9 +46,23 @@ BUILDERS = {
         gp.Preimage(gp.LpBall(3, 1), sparse.csr_array(_normal(3, 2)))
     ),
     "polytope": lambda: gp.GibbsPrior(gp.Polytope.from_vertices([[1, 0], [-1, 1], [-1, -2]])),
+    "groups": lambda: gp.GibbsPrior(gp.GroupBall([[0, 2], [1]])),
     "tv": lambda: gp.GibbsPrior(gp.TotalVariation(6, weight=2)),
     "wavelet": lambda: gp.fit(_images(), "wavelet"),
     "stationary": lambda: gp.fit(_images(), "stationary"),
     "centered_mixture": lambda: gp.project(_mixture(np.zeros((2, 2)))),
     "shifted_mixture": lambda: gp.project(_mixture(np.array([[1.0, 0], [0, 1]]))),
 }
+
+
+def fingerprint(prior):
+    """Log densities at fixed points; the gauges, where the volume is only estimated."""
+    is_exact = prior.body.closed_log_volume() is not None
+    return (prior.log_density if is_exact else prior.gauges)(points_for(prior)).tolist()
+
+
+if __name__ == "__main__":
+    for name, build in BUILDERS.items():
+        if not (path := GOLDEN / f"v1-{name}.npz").exists():
+            gp.save(prior := build(), path)
+            path.with_suffix(".json").write_text(json.dumps(fingerprint(prior)) + "\n")

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -36,7 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         is_system = isinstance(error, OSError) and error.filename
         message = f"{error.filename}: {error.strerror}." if is_system else str(error)  # type: ignore[union-attr]
-        print(f"gibbsprior {options.command}: error:", *message.split(), file=sys.stderr)
+        print(f"gibbsprior {options.command}: error:", in_shell_terms(message), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
@@ -44,8 +45,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def in_shell_terms(message: object) -> str:
+    """A message of the library on one line, naming options where it named arguments."""
+    text = " ".join(str(message).split())
+    return re.sub(r"\b(draws|chains|thin|warmup|components)=", r"--\1", text)
+
+
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"warning: {message}", file=sys.stderr)
+    print(f"warning: {in_shell_terms(message)}", file=sys.stderr)
 
 
 def build_parser() -> argparse.ArgumentParser:

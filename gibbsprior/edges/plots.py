@@ -7,15 +7,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import stats
 
+from gibbsprior.edges.body_plots import plot_body
 from gibbsprior.inference.summary import Summary
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.results.checks import one_of, probability, real_array
+from gibbsprior.samplers.scale import RandomScale
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-__all__ = ["plot_band", "plot_calibration", "plot_comparison", "plot_gauges", "plot_map"]
+__all__ = [
+    "plot_band",
+    "plot_body",
+    "plot_calibration",
+    "plot_comparison",
+    "plot_gauges",
+    "plot_map",
+]
 
 _MAPS = {"mean": "gray", "sd": "magma", "lower": "gray", "upper": "gray"}
 _SCORES = {"crps": "CRPS", "rmse": "RMSE", "log_likelihood": "log likelihood (nats)"}
@@ -77,17 +86,18 @@ def plot_gauges(prior: GibbsPrior, examples: Any, *, ax: Axes | None = None) -> 
     """
     gauges, dim = prior.gauges(examples).ravel(), prior.body.dim
     law, name = stats.gamma(dim), f"Gamma({dim}, 1)"
-    if prior.scale.is_random:
+    if isinstance(prior.scale, RandomScale):
         law, name = stats.betaprime(dim, prior.scale.a, scale=prior.scale.b), "the prior's law"
     low, high = law.ppf([0.001, 0.99])
-    ends = np.log10([gauges[gauges > 0].min(initial=low), gauges.max(initial=high)])
-    edges, grid = np.logspace(*ends, 41), np.logspace(*ends, 1000)
+    low, high = gauges[gauges > 0].min(initial=low), gauges.max(initial=high)
+    edges, grid = np.geomspace(low, high, 41), np.geomspace(low, high, 1000)
     counts = np.histogram(gauges.clip(edges[0], edges[-1]), edges)[0]
     ax = _axes(ax)
     ax.stairs(counts, edges, fill=True, alpha=0.5, label="examples")
     per_bin = len(gauges) * np.log(edges[1] / edges[0])
     ax.plot(grid, per_bin * grid * law.pdf(grid), "k", lw=1.2, label=name)
-    ax.set(xscale="log", xlabel="gauge ‖x − center‖", ylabel="examples")
+    ax.set_xscale("log" if high > 10 * low else "linear")
+    ax.set(xlabel="gauge ‖x − center‖", ylabel="examples")
     ax.legend(frameon=False)
     return ax
 
@@ -119,7 +129,7 @@ def plot_comparison(table: pd.DataFrame, score: str = "crps", *, ax: Axes | None
     ax.errorbar(table[score], places, xerr=2 * table[f"{score}_diff_se"], fmt="o", capsize=3)
     ax.set_yticks(places, [literal(name) for name in table.index])
     ax.set(xlabel=label, ylim=(0.5 - len(table), 0.5))
-    ax.locator_params(axis="x", nbins=5)
+    ax.locator_params(axis="x", nbins=3)
     return ax
 
 

@@ -14,6 +14,8 @@ import matplotlib
 import pandas as pd
 from matplotlib.figure import Figure
 
+from gibbsprior.edges.cli import in_shell_terms
+
 
 class Report:
     """A title, and then blocks in the order in which they are added. All text is escaped."""
@@ -58,7 +60,7 @@ class Report:
             show = warnings.showwarning
 
             def note(message: Any, *details: Any) -> None:
-                self.warnings.append(str(message))
+                self.warnings.append(in_shell_terms(message))
                 show(message, *details)
 
             warnings.showwarning = note  # type: ignore[assignment]

@@ -37,7 +37,12 @@ def run(options: Namespace) -> None:
     reference = None if options.reference is None else load(options.reference)
     prior = _sized_for(prior, y, options)
     forward = read_forward(options, prior.event_shape)
-    stack = as_stack(y, forward.shape, options.measurements)
+    try:
+        stack = as_stack(y, forward.shape, options.measurements)
+    except ValueError as error:
+        why = "Without --matrix, a measurement has the shape of the prior's signals."
+        why = why if options.matrix is None else "That is one for each row of the matrix."
+        raise ValueError(f"{error} {why}") from None
     y = stack if forward.mask is None else stack[:, forward.mask]
     posterior = Posterior(
         prior, forward.operator, y[0] if len(y) == 1 else y, forward.noise, bounds=forward.bounds

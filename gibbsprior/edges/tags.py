@@ -39,6 +39,7 @@ TAGS = {
     "body.total_variation": "bodies.total_variation.TotalVariation",
     "body.union": "bodies.union.Union",
     "body.wavelet": "bodies.wavelet.WaveletBody",
+    "group_sum": "samplers.groups.GroupSum",
     "cones": "bodies.hull.Cones",
     "parts.assorted": "bodies.parts.Assorted",
     "parts.ellipsoids": "bodies.parts.Ellipsoids",
@@ -88,10 +89,15 @@ UNSAVABLE = {
     "operators.foreign.Function": "an operator that is a Python function",
     "operators.foreign.Callback": "a LinearOperator, which is Python code",
     "learning.sources.bare.Bare": "a log density that is a Python function",
+    "learning.sources.custom_profile.CustomProfile": "a profile that is a Python function",
+    "bodies.dual_volumes._GeometricMean": "a body that serves only to compute a dual volume",
+    "learning.families.analysis._Analysis": "a body that exists only during a fit",
+    "learning.families.flow._Flow": "a body that exists only during a fit",
+    "learning.families.schatten._NuclearSynthesis": "a body that exists only during a fit",
 }
 
 # The projection of a distribution with no closed form keeps that distribution.
-NUMPYRO_CLASSES = {
+NUMPYRO_CLASSES: dict[str, Any] = {
     name: kind
     for module in (dist, constraints, transforms)
     for name, kind in vars(module).items()

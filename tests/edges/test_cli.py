@@ -112,6 +112,14 @@ def test_names_stay_text_in_a_comparison():
     assert "<i>" not in page
 
 
+def test_a_failed_diagnostic_heads_the_report(capsys):
+    gp.save(gp.GibbsPrior(gp.SoftUnion([gp.LpBall(4, 2), gp.LpBall(4, 2).dilate(2)])), "ball.npz")
+    assert main([*SAMPLE.split(), "--draws", "20"]) == 0
+    assert "--draws" in capsys.readouterr().err
+    page = Path("gibbsprior-sample/report.html").read_text("utf-8")
+    assert page.index("raise --draws") < page.index("<h2>") < page.index("No bound was computed")
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

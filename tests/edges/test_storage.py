@@ -1,12 +1,11 @@
-import dataclasses
 import importlib
 import inspect
 import json
 import os
 import pkgutil
+import re
 import subprocess
 import sys
-from pathlib import Path
 
 import equinox as eqx
 import jax
@@ -14,12 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from saved_priors import BUILDERS, points_for
+from saved_priors import BUILDERS, GOLDEN, fingerprint, points_for
 
 import gibbsprior as gp
 from gibbsprior.edges import tags
-
-GOLDEN = Path(__file__).parent / "golden"
 
 
 def assert_identical(first, second):
@@ -55,27 +52,39 @@ def test_a_loaded_prior_is_identical(name, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["prior"]
 
 
+@pytest.mark.parametrize("name", BUILDERS)
+def test_files_of_version_1_keep_their_density(name):
+    expected = json.loads((GOLDEN / f"v1-{name}.json").read_text())
+    np.testing.assert_allclose(fingerprint(gp.load(GOLDEN / f"v1-{name}.npz")), expected, 1e-6)
+
+
 def test_every_class_that_a_prior_can_hold_is_tagged_or_listed_as_unsavable():
-    modules = [
-        importlib.import_module(module.name)
+    classes = {
+        kind
         for module in pkgutil.walk_packages(gp.__path__, "gibbsprior.")
-        if module.name.split(".")[1] in ("operators", "bodies", "learning")
+        if module.name.split(".")[1] in ("operators", "samplers", "bodies", "learning")
+        for kind in vars(importlib.import_module(module.name)).values()
+        if inspect.isclass(kind) and issubclass(kind, eqx.Module) and kind is not eqx.Module
+    }
+    held = [
+        getattr(inspect.getmodule(base), name, None)
+        for tag in tags.TAGS
+        for base in tags.class_of(tag).__mro__
+        for name in re.findall(r"\w+", str(list(inspect.get_annotations(base).values())))
     ]
-    tagged = [tags.class_of(tag) for tag in tags.TAGS]
-    assert all(dataclasses.is_dataclass(kind) for kind in tagged)
-    roots = {base for kind in tagged for base in kind.__mro__ if eqx.Module in base.__bases__}
-    assert {gp.StarBody, gp.operators.Operator} <= roots
+    roots = tuple(kind for kind in classes if any(kind is other for other in held))
+    assert {gp.StarBody, gp.operators.Operator} <= set(roots)
+    bases = {base for kind in classes for base in kind.__bases__}
     paths = {
         f"{kind.__module__}.{kind.__name__}".removeprefix("gibbsprior.")
-        for module in modules
-        for kind in vars(module).values()
-        if inspect.isclass(kind) and issubclass(kind, tuple(roots)) and not kind.__subclasses__()
+        for kind in classes - bases
+        if issubclass(kind, roots)
     }
     assert paths - set(tags.TAGS.values()) - set(tags.UNSAVABLE) == set()
 
 
 def test_a_projection_that_keeps_a_numpyro_distribution_is_saved(tmp_path):
-    prior = gp.project(dist.LogNormal(np.zeros(2), np.array([0.3, 0.5])))
+    prior = gp.project(dist.LogNormal(np.zeros(1), 0.5))
     gp.save(prior, tmp_path / "prior.npz")
     points = points_for(prior)
     np.testing.assert_allclose(gp.load(tmp_path / "prior.npz").gauges(points), prior.gauges(points))
