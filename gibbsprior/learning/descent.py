@@ -73,8 +73,8 @@ class Descent:
     shrinkage: float
     rng: np.random.Generator
     rate: float
-    batch: int = 256
-    steps: int = 100
+    batch: int
+    steps: int
 
     def start(self, body: Trainable, a: float) -> State:
         """The state before the first round, where ``a`` is a guess at the random scale's shape."""
@@ -92,7 +92,7 @@ class Descent:
             state,
             y.reshape(self.steps, self.batch, -1),
             np.array(self.rate),
-            np.array(slowing),
+            np.array(slowing, float),
         )
         seed = np.uint32(self.rng.integers(2**31))
         with jax.enable_x64(False):
@@ -134,7 +134,8 @@ def _round(
         return state._replace(body=body, log_a=log_a, moments=moments, mean=mean), None
 
     state = state._replace(mean=jax.tree.map(jnp.zeros_like, state.body))
-    keys = jax.random.split(jax.random.key(seed), len(batches))
+    # This generator compiles in half the time of the default one.
+    keys = jax.random.split(jax.random.key(seed, impl="unsafe_rbg"), len(batches))
     return jax.lax.scan(step, state, (batches, keys))[0]
 
 

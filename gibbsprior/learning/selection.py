@@ -92,7 +92,21 @@ def _widened(problem: Problem, trial: Trial, model: Model, trained: Dilation) ->
     unseen = problem.dilation(trial.gauges, shares)
     factor = max(trained.factor * unseen.factor / seen.factor, trained.factor, 1)
     a = 1 / (1 / trained.a + max(1 / unseen.a - 1 / seen.a, 0)) if problem.random else np.inf
-    return Dilation(factor, a, trained.limits)
+    return _past_atoms(problem, model, trial.shrinkage, Dilation(factor, a, trained.limits))
+
+
+def _past_atoms(problem: Problem, model: Model, shrinkage: float, dilation: Dilation) -> Dilation:
+    """Keep much-repeated signals, such as blank ones, from narrowing a fixed scale for the rest."""
+    shares = problem.pool.shares
+    is_atom = shares > max(0.02, 10 / len(shares))
+    if problem.random or not is_atom.any():
+        return dilation
+    gauges = model.gauges(problem.pool, shrinkage)
+    ratio = np.average(gauges, weights=shares * ~is_atom) / (shares @ gauges)
+    if ratio <= 1:
+        return dilation
+    note = f"Repeated signals, {shares[is_atom].sum():.0%} of the weight, did not set the dilate."
+    return Dilation(dilation.factor * ratio, limits=(note,))
 
 
 def _scores(trial: Trial) -> np.ndarray:

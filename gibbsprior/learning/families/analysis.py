@@ -39,5 +39,5 @@ def try_analysis(problem: Problem, ellipsoid: Trial[Ellipsoids], components: int
     length = math.sqrt(math.pi / 2) * dim / rows
     start = _Analysis(length * spread_directions(rows, dim, problem.seed))
     return try_until_still(
-        problem, ellipsoid, "analysis", rows, start, 0.05 * length / math.sqrt(dim)
+        problem, ellipsoid, "analysis", rows, start, 0.15 * length / math.sqrt(dim), 192
     )

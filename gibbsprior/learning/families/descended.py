@@ -71,10 +71,10 @@ def try_until_still(
     components: int,
     start: Trainable,
     rate: float,
-    batch: int = 256,
+    batch: int,
 ) -> Trial[Descended]:
     """Fit a convex body of unknown volume, slowing whenever two rounds stop moving the same way."""
-    descent = _descent(problem, ellipsoid, rate, batch, 100)
+    descent = _descent(problem, ellipsoid, rate, batch, 2 * batch)
 
     def settle(
         sample: Sample, state: State, slowings: tuple[float, ...]

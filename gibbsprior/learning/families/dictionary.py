@@ -75,6 +75,7 @@ def try_synthesis(
     """Scale the start so that points of unit entries have gauges near d, and descend."""
     points = np.random.default_rng(problem.seed).standard_normal((64, problem.dim))
     D = start.D * start.gauge_rows(points).mean() / problem.dim
+    # A faster rate throws atoms inside the hull, where they get no gradient.
     rate = 0.05 * math.sqrt(np.mean(D**2))
     start = eqx.tree_at(lambda body: body.D, start, D)
     return try_until_still(problem, ellipsoid, family, components, start, rate, batch)

@@ -67,7 +67,7 @@ def _try_ellipsoids(problem: Problem, components: int, shrinkage: float) -> Tria
     def refit() -> Ellipsoids:
         if components > 1:
             return resume(most_likely(problem, problem.pool, models, shrinkage), problem.everything)
-        model = resume(models[0], problem.everything, care=1e4)
+        model = resume(models[0], problem.everything, care=1e5)
         return model if axes is None else lengthened(problem, model, axes)
 
     family, count = ("ellipsoid", None) if components == 1 else ("union", components)
@@ -78,7 +78,7 @@ def _try_ellipsoids(problem: Problem, components: int, shrinkage: float) -> Tria
 def _tolerance(sample: Sample, components: int) -> float:
     """A small part of what estimating the parameters costs in nats, as more would fit noise."""
     entries = sample.dim * (sample.dim + 1) / 2
-    return entries * min(max(0.01 * components / len(sample), 2e-6), 1e-5)
+    return entries * min(max(0.01 * components / len(sample), 2e-6), 3e-4)
 
 
 def _start(problem: Problem, sample: Sample, components: int, shrinkage: float) -> Ellipsoids:
@@ -90,7 +90,8 @@ def _start(problem: Problem, sample: Sample, components: int, shrinkage: float) 
     # Random groups differ enough to part in high dimension, and then give the better optima.
     groupings = [rng.permutation(len(sample)) % components]
     if components > 1 and sample.dim <= _LOW_DIMENSION:
-        groupings += [_nearest_lines(directions, sample.shares, components, rng) for _ in range(2)]
+        tries = range(2 if len(problem.folds) == 1 else 1)
+        groupings += [_nearest_lines(directions, sample.shares, components, rng) for _ in tries]
     models = []
     for groups in groupings:
         owned = groups == np.arange(components)[:, None]

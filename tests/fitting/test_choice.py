@@ -1,0 +1,99 @@
+"""The automatic choice, the report, the estimator, and the limit of many clean examples."""
+
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from sklearn.model_selection import GridSearchCV
+from tolerances import assert_mean, assert_within_errors
+
+import gibbsprior as gp
+from gibbsprior.learning.families import ellipsoids
+
+COVARIANCES = np.array([[[1.0, 0.0], [0.0, 0.06]], [[0.2, 0.3], [0.3, 0.7]]])
+
+
+def cross(rng, count):
+    factors = np.linalg.cholesky(COVARIANCES)[rng.integers(2, size=count)]
+    return np.einsum("nij,nj->ni", factors, rng.normal(size=(count, 2)))
+
+
+def test_auto_finds_the_family_of_the_source(rng):
+    mixing = rng.normal(size=(8, 8))
+    gaussian = rng.normal(size=(3000, 8))
+    lines = np.linalg.qr(rng.normal(size=(2, 8, 8)))[0] * np.geomspace(1, 0.05, 8)
+    sources = {
+        "ellipsoid": gaussian @ mixing,
+        "lp": rng.laplace(size=(3000, 8)) @ mixing,
+        "union": np.einsum("nij,nj->ni", lines[rng.integers(2, size=3000)], gaussian),
+    }
+    assert [gp.fit(X).report.family for X in sources.values()] == list(sources)
+
+
+def test_the_report_predicts_unseen_examples_and_prices_convexity(rng):
+    X, unseen = cross(rng, 4000), cross(rng, 40_000)
+    free, convex = gp.fit(X), gp.fit(X, convex=True)
+    assert free.body.convexity().holds is False
+    assert convex.body.convexity().holds
+    for prior in (free, convex):
+        held_out = prior.report.held_out
+        assert_within_errors(prior.log_density(unseen).mean(), held_out.value, held_out.stderr)
+        assert sum(candidate.chosen for candidate in prior.report.candidates) == 1
+    price = convex.report.convexity_price
+    gap = (free.log_density(unseen) - convex.log_density(unseen)).mean()
+    assert_within_errors(gap, price.value, price.stderr)
+    assert price.value > 2 * price.stderr
+    assert "Price of convexity" in str(convex.report)
+
+
+def test_a_fit_that_runs_out_of_steps_warns(rng, monkeypatch):
+    monkeypatch.setattr(ellipsoids, "_MOST_STEPS", 2)
+    with pytest.warns(gp.ConvergenceWarning, match="did not converge") as caught:
+        prior = gp.fit(cross(rng, 500), "union", components=3)
+    assert caught[0].filename == __file__
+    assert "NOT converge" in str(prior.report)
+
+
+def test_progress_changes_nothing_but_the_output(rng, capsys):
+    X = cross(rng, 300)
+    quiet = gp.fit(X, progress=False)
+    assert capsys.readouterr() == ("", "")
+    shown = gp.fit(X, progress=True)
+    assert "Fitting" in capsys.readouterr().err
+    np.testing.assert_array_equal(quiet.log_density(X), shown.log_density(X))
+
+
+def test_the_fit_approaches_the_projection_with_more_examples_and_less_noise(rng):
+    angles = np.linspace(0, np.pi, 180)
+    directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    parts = dist.MultivariateNormal(np.zeros((2, 2)), COVARIANCES)
+    source = dist.MixtureSameFamily(dist.Categorical(np.array([0.5, 0.5])), parts)
+    target = 1 / gp.project(source, center=None).gauges(directions)
+
+    def distance(count, noise):
+        X = cross(rng, count) + noise * rng.normal(size=(count, 2))
+        prior = gp.fit(X, "union", components=4, center=None)
+        return abs(1 / prior.gauges(directions) - target).max() / target.max()
+
+    clean = distance(60_000, 0)
+    assert clean < 0.04
+    assert clean < distance(200, 0) / 2
+    assert clean < distance(30_000, 0.2) < distance(30_000, 0.6)
+
+
+def test_the_estimator_works_in_a_grid_search(rng):
+    X = cross(rng, 1500)
+    search = GridSearchCV(gp.GibbsEstimator("union"), {"components": [1, 2]}, cv=3).fit(X)
+    assert search.best_params_ == {"components": 2}
+    best, prior = search.best_estimator_, gp.fit(X, "union", components=2)
+    np.testing.assert_array_equal(best.score_samples(X), prior.log_density(X))
+    assert best.score(X) == pytest.approx(prior.log_density(X).mean())
+    assert_mean(prior.gauges(best.sample(2000)), 2)
+
+
+def test_the_estimator_keeps_shapes_and_weights(rng):
+    X, weights = rng.normal(size=(200, 2, 3)), rng.uniform(size=200)
+    estimator = gp.GibbsEstimator("ellipsoid").fit(X, sample_weight=weights)
+    np.testing.assert_allclose(estimator.prior_.center, np.average(X, axis=0, weights=weights))
+    assert estimator.score_samples(X).shape == (200,)
+    with pytest.raises(ValueError, match="not fitted"):
+        gp.GibbsEstimator().score(X)
