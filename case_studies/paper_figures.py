@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import gibbsprior as gp
-from gibbsprior.edges.body_plots import plot_body
 
 options = read_options(__doc__)
 
@@ -42,7 +41,7 @@ def figure_1():
         inner = np.asarray(f(turn))[:, None]
         outline = np.concatenate([inner * circle, (np.cbrt(1 + inner**3) * circle)[::-1]])
         ax.fill(*outline.T, color="0.8", lw=0)
-        plot_body(body, ax=ax).set(title=name, xlim=(-1.8, 1.8), ylim=(-1.8, 1.8))
+        gp.plots.plot_body(body, ax=ax).set(title=name, xlim=(-1.8, 1.8), ylim=(-1.8, 1.8))
         error = abs(body.gauge_rows(circle) / np.sqrt(np.pi) - 1).max()
         print(f"Figure 1, {name}: K* is the disc of area 1 to within {error:.0e}")
     figure.savefig(options.out / "paper_figure_1.png")
@@ -65,10 +64,10 @@ def figure_2():
         closed = gp.project(example_3(epsilon))
         general = closed if options.quick else gp.project(example_3_log_density(epsilon), dim=2)
         convex = gp.project(example_3(epsilon), convex=True)
-        plot_body(convex.body, ax=ax, color="C1", label="best convex body")
-        plot_body(general.body, ax=ax, label="best star body")
+        gp.plots.plot_body(convex.body, ax=ax, color="C1", label="best convex body")
+        gp.plots.plot_body(general.body, ax=ax, label="best star body")
         price = convex.report.price_of_convexity
-        ax.set(title=f"ε = {epsilon}: price {price:.4f} nats", xlim=(-1.3, 1.3), ylim=(-1.3, 1.3))
+        ax.set(title=f"ε = {epsilon}: price {price:.4f} nats", xlim=(-0.7, 0.7), ylim=(-0.7, 0.7))
         print(
             f"Figure 2, ε = {epsilon}: cross-entropy {general.report.cross_entropy:.9f} by rays, "
             f"{closed.report.cross_entropy:.9f} in closed form, "

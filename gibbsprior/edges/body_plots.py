@@ -72,7 +72,7 @@ def _rows(name: str, signals: Any, dim: int) -> np.ndarray:
     array = real_array(name, signals)
     if array.ndim < 2 or not len(array) or array[0].size != dim:
         raise ValueError(
-            f"{name} must be signals of {dim} entries along the first axis, not shape {array.shape}."
+            f"{name} must be signals of {dim} entries, one to a row, not shape {array.shape}."
         )
     return array.reshape(-1, dim)
 

@@ -1,7 +1,7 @@
 """A JAX log density, normalised or not, as a source."""
 
-import functools
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -26,6 +26,8 @@ DIMENSION_LIMIT = 256
 _POOL = 8192
 _PROPOSALS = 2**17
 _LARGEST_ERROR = 0.2
+_MOST_RECENT = 4
+_RECENT: dict[tuple[object, ...], "Bare"] = {}
 
 
 class Potential(eqx.Module):
@@ -54,7 +56,12 @@ def as_potential(function: Callable[[Array], Array], shape: tuple[int, ...]) -> 
             f"A log density must return one number for an argument of shape {shape}, but returns "
             f"{result}. Sum over the coordinates."
         )
-    return Potential(lambda x: jnp.reshape(function(x.reshape(shape)), ()).astype(float))
+    potential = Potential(lambda x: jnp.reshape(function(x.reshape(shape)), ()).astype(float))
+    # Tracing both precisions now fixes the values that the function reads from outside itself.
+    for dtype in ("float64", "float32"):
+        with jax.enable_x64(dtype == "float64"), warnings.catch_warnings(action="ignore"):
+            jax.eval_shape(potential, jax.ShapeDtypeStruct((math.prod(shape),), dtype))
+    return potential
 
 
 class _Negated(eqx.Module):
@@ -115,22 +122,24 @@ class Bare(Source):
 
 
 def bare_source(function: Callable[[Array], Array], shape: tuple[int, ...], seed: int) -> Bare:
-    """Explore and normalise a log density. The last few are remembered, as ``jit`` would."""
+    """Explore and normalise a log density. The last few are remembered while they stay the same."""
     if math.prod(shape) > DIMENSION_LIMIT:
         raise ValueError(
             f"A bare log density is limited to {DIMENSION_LIMIT} dimensions, but dim is "
             f"{math.prod(shape)}. Give P as a NumPyro distribution, or use fit on its draws."
         )
-    try:
-        hash(function)
-    except TypeError:
-        function = functools.partial(function)
-    return _normalised(function, shape, seed)
+    potential = as_potential(function, shape)
+    traced = jax.make_jaxpr(potential.function)(np.zeros(math.prod(shape)))
+    key = (id(function), seed, str(traced), *(np.asarray(c).tobytes() for c in traced.consts))
+    if key not in _RECENT:
+        if len(_RECENT) == _MOST_RECENT:
+            del _RECENT[next(iter(_RECENT))]
+        _RECENT[key] = _normalised(potential, shape, seed)
+    return _RECENT[key]
 
 
-@functools.lru_cache(maxsize=4)
-def _normalised(function: Callable[[Array], Array], shape: tuple[int, ...], seed: int) -> Bare:
-    potential, rng = as_potential(function, shape), np.random.default_rng(seed)
+def _normalised(potential: Potential, shape: tuple[int, ...], seed: int) -> Bare:
+    rng = np.random.default_rng(seed)
     peaks = find_peaks(potential, math.prod(shape), rng)
     reference, root, step = cover(potential, peaks, rng)
     probes = reference.sample(256, seed) - peaks[0]
