@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from machine import hardware
 from numpyro.diagnostics import effective_sample_size
 from scipy import fft
 from skimage import data, transform
@@ -36,9 +37,10 @@ SAMPLERS = {
     "cuqipy-nuts": ("cuqipy", "CUQIpy NUTS", True),
     "cuqipy-mala": ("cuqipy", "CUQIpy MALA", True),
     "skrock": ("deepinv", "DeepInverse SK-ROCK", False),
+    "skrock-huber": ("deepinv", "SK-ROCK, hand-written Huber gradient", False),
 }
 # These fall far behind the others at 64², and further as images grow.
-LARGEST_SIZE = {"cuqipy-nuts": 128, "cuqipy-mala": 64}
+LARGEST_SIZE = {"cuqipy-ugla": 128, "cuqipy-nuts": 128, "cuqipy-mala": 64}
 
 
 def write_problem(folder, size):
@@ -157,7 +159,9 @@ def page(results):
     growth_header = ["Size", "ms per draw", "Growth", "Peak GiB, draws kept"]
     growth_header += ["Peak GiB, `summarize`", "Least ESS of the reference"]
     template = (HERE / "peers" / "page.md").read_text()
-    return template.format(speeds=table(header, speeds), growth=table(growth_header, growth))
+    return template.format(
+        hardware=hardware(), speeds=table(header, speeds), growth=table(growth_header, growth)
+    )
 
 
 def main():

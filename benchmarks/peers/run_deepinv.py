@@ -1,8 +1,9 @@
 """DeepInverse's SK-ROCK in float32, with the step of Pereyra, Vargas-Mieles and Zygalakis (2020).
 
-Total variation is smoothed until its gradient is as stiff as the likelihood's, as they advise. The
-smoothing acts on each difference, where it has a closed form and needs no inner solver. Small
-images run several chains in a batch, which hides Python's overhead.
+Total variation is smoothed until its gradient is as stiff as the likelihood's, as they advise.
+"skrock" takes the Moreau envelope through DeepInverse's own proximal solver. "skrock-huber" smooths
+each difference instead, which has a closed form. Small images run several chains in a batch, which
+hides Python's overhead.
 """
 
 import deepinv
@@ -10,7 +11,7 @@ import harness
 import torch
 from deepinv.sampling.sampling_iterators import SKRockIterator
 
-STAGES, DAMPING = 15, 0.05
+STAGES, DAMPING, PROX_STEPS = 25, 0.05, 5
 
 torch.manual_seed(harness.WORKER)
 torch.set_num_threads(1)
@@ -29,7 +30,14 @@ class Misfit(deepinv.optim.DataFidelity):
         return torch.fft.irfft2(gram * torch.fft.rfft2(x)) - pull
 
 
-class SmoothedTotalVariation(deepinv.optim.Prior):
+class MoreauEnvelope(deepinv.optim.Prior):
+    def grad(self, x, *_):
+        # At the default tau of 0.01 the solver needs hundreds of steps.
+        prox = deepinv.models.TVL1Denoiser(tau=0.5, rho=1.5, n_it_max=PROX_STEPS)
+        return (x - prox(x, weight * variance)) / variance
+
+
+class Huber(deepinv.optim.Prior):
     def grad(self, x, *_):
         result = torch.zeros_like(x)
         for axis in (-2, -1):
@@ -43,7 +51,7 @@ stability = (STAGES - 0.5) ** 2 * (2 - 4 * DAMPING / 3) - 1.5
 settings = {"step_size": stability * variance / 2, "inner_iter": STAGES, "eta": DAMPING}
 iterator = SKRockIterator(settings | {"alpha": 1.0, "sigma": 0.0})
 state = {"x": torch.tensor(harness.starts(4 if len(y) <= 64 else 1))[:, None]}
-terms = Misfit(), SmoothedTotalVariation()
+terms = Misfit(), MoreauEnvelope() if harness.SAMPLER == "skrock" else Huber()
 
 
 def step():

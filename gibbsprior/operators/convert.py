@@ -11,7 +11,7 @@ from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.foreign import from_function, from_linear_operator
 from gibbsprior.operators.matrix import Matrix, invertible, require_full_rank
 from gibbsprior.operators.null_space import require_no_null_vector
-from gibbsprior.operators.sparse import from_sparse
+from gibbsprior.operators.sparse import Sparse
 from gibbsprior.results.checks import (
     is_traced,
     numeric_array,
@@ -67,7 +67,7 @@ def _converted(name: str, A: Any, input_shape: tuple[int, ...] | None) -> Operat
     if isinstance(A, Operator):
         return A
     if sparse.issparse(A):
-        return from_sparse(name, A)
+        return Sparse(name, A)
     if hasattr(A, "matvec"):
         return from_linear_operator(name, A)
     if callable(A):

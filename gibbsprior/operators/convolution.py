@@ -144,7 +144,8 @@ class FourierMultiplier(Operator):
         grid = self.input_shape
         return _filtered(x.reshape(grid), self.gains[..., : grid[-1] // 2 + 1], grid).ravel()
 
-    adjoint = apply
+    def adjoint(self, y: Array) -> Array:
+        return self.apply(y)
 
     def inverse(self) -> Operator:
         return FourierMultiplier(1 / self.gains)

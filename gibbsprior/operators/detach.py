@@ -15,7 +15,7 @@ def call_detached(function: Callable[[Array], Array], x: Array) -> Array:
     While any trace holds a NumPy array, JAX reuses that trace's conversion of it, which loses
     digits or fails to compile in the other precision.
     """
-    jaxpr, constants = _traced(function, x.shape, x.dtype, jax.config.jax_enable_x64)
+    jaxpr, constants = _traced(function, x.shape, x.dtype, jax.enable_x64.value)
     return jax.core.eval_jaxpr(jaxpr, constants, x)[0]
 
 

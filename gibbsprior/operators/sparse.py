@@ -6,6 +6,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
@@ -33,7 +34,7 @@ class PackedRows(eqx.Module):
     def times(self, x: Array) -> Array:
         """The product with one vector."""
         gathered = (
-            jax.numpy.asarray(x)
+            jnp.asarray(x)
             .at[self.columns]
             .get(mode="promise_in_bounds", wrap_negative_indices=False)
         )
@@ -106,15 +107,17 @@ class Packed(Operator):
 class Sparse(Packed):
     """A SciPy sparse matrix. A complex one has its imaginary rows below its real ones."""
 
-
-def from_sparse(name: str, A: Any) -> Sparse:
-    """A SciPy sparse matrix or array, as an operator."""
-    if A.ndim != 2 or 0 in A.shape:
-        raise ValueError(f"{name} must be a matrix with entries, but has shape {A.shape}.")
-    entries = sparse.coo_array(A)
-    if not np.isfinite(entries.data).all():
-        first = np.argmin(np.isfinite(entries.data))
-        index = (int(entries.row[first]), int(entries.col[first]))
-        raise ValueError(f"{name} must be finite, but is {entries.data[first]} at index {index}.")
-    matrix = sparse.vstack([entries.real, entries.imag]) if np.iscomplexobj(entries) else entries
-    return Sparse(matrix.astype(float), (int(A.shape[1]),), (int(A.shape[0]),))
+    def __init__(self, name: str, A: Any) -> None:
+        if A.ndim != 2 or 0 in A.shape:
+            raise ValueError(f"{name} must be a matrix with entries, but has shape {A.shape}.")
+        entries = sparse.coo_array(A)
+        if not np.isfinite(entries.data).all():
+            first = np.argmin(np.isfinite(entries.data))
+            index = (int(entries.row[first]), int(entries.col[first]))
+            raise ValueError(
+                f"{name} must be finite, but is {entries.data[first]} at index {index}."
+            )
+        matrix = (
+            sparse.vstack([entries.real, entries.imag]) if np.iscomplexobj(entries) else entries
+        )
+        super().__init__(matrix.astype(float), (int(A.shape[1]),), (int(A.shape[0]),))

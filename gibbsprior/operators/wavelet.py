@@ -86,7 +86,7 @@ class Wavelet(Operator):
         while len(bands) > 1:
             level, finer = bands[: 2**rank], bands[2**rank :]
             for axis in reversed(range(rank)):
-                level = [self._merge(*level[i : i + 2], axis) for i in range(0, len(level), 2)]
+                level = [self._merge(*level[i : i + 2], axis=axis) for i in range(0, len(level), 2)]
             bands = level + finer
         return bands[0].ravel()
 
@@ -105,7 +105,7 @@ class Wavelet(Operator):
         leftover = jax.lax.slice_in_dim(x, even, None, axis=axis)
         return jax.lax.optimization_barrier((jnp.concatenate([coarse, leftover], axis), detail))
 
-    def _merge(self, coarse: Array, detail: Array, axis: int) -> Array:
+    def _merge(self, coarse: Array, detail: Array, *, axis: int) -> Array:
         coarse, leftover = jnp.split(coarse, [detail.shape[axis]], axis)
         phases = [
             sum(

@@ -123,8 +123,8 @@ def train_filters(
     unit = abs(weights).mean()
     side = round(_CHAIN_PIXELS ** (1 / sum(k > 1 for k in window)))
     chains = rng.standard_normal((_CHAINS, *(side if k > 1 else 1 for k in window)))
-    weights = jnp.asarray(weights / unit)
-    state = to_jax(_State(weights, _OPTIMISER.init(weights), chains, np.array(0.1)))
+    start = jnp.asarray(weights / unit)
+    state = to_jax(_State(start, _OPTIMISER.init(start), chains, np.array(0.1)))
     data = to_jax((rows, unit * whitener))
     with progress_bar(_ROUNDS * _ROUND_STEPS, "filters", progress) as bar:
         for key in jax.random.split(jax.random.key(seed), _ROUNDS):
