@@ -10,8 +10,8 @@ import numpy as np
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.rounding import rounding_factor
+from gibbsprior.operators.detach import call_detached
 from gibbsprior.results.checks import integer
-from gibbsprior.results.memo import remembered
 from gibbsprior.results.precision import Array
 from gibbsprior.results.verdict import Verdict
 
@@ -52,27 +52,12 @@ class CustomBody(StarBody):
             _require_gauge(self)
 
     def point_gauge(self, x: Array) -> Array:
-        traced = _detached(self.function, self.dim, x.dtype, jax.config.jax_enable_x64)
-        return _with_finite_gradient(traced, x)
+        return _with_finite_gradient(functools.partial(call_detached, self.function), x)
 
     def decide_convexity(self, seed: int) -> Verdict:
         if self.convex:
             return Verdict(True, False, "its author declared the gauge convex")
         return super().decide_convexity(seed)
-
-
-@remembered
-def _detached(
-    function: Callable[[Array], Array], dim: int, dtype: np.dtype, x64: bool
-) -> Callable[[Array], Array]:
-    """``function`` traced in one precision, on its own copies of the arrays that it closes over.
-
-    While any trace holds a NumPy array, JAX reuses that trace's conversion of it, which loses
-    digits or fails to compile in the other precision.
-    """
-    closed = jax.make_jaxpr(lambda x: function(x))(jax.ShapeDtypeStruct((dim,), dtype))
-    jaxpr, constants = closed.jaxpr, [np.array(constant) for constant in closed.consts]
-    return lambda x: jax.core.eval_jaxpr(jaxpr, constants, x)[0]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -94,6 +94,8 @@ def boundary_points(body: StarBody, seed: int, count: int = 2048) -> np.ndarray:
 
 def numpy_draws(body: StarBody, seed: int, count: int) -> np.ndarray:
     """``body.draw`` on NumPy arrays."""
+    if not body.has_independent_draws:  # Left untraced, the body keeps its pool of particles.
+        return np.asarray(body.draw(random.key(seed), count))
     return np.asarray(_draw(to_jax(body), random.key(seed), count))
 
 

@@ -118,7 +118,7 @@ class PowerSum(StarBody):
             return super().draw(key, count)
         volumes = self.parts.closed_log_volumes()
         if volumes is None:
-            volumes = jnp.stack([traced_log_volume(body) for body in self.bodies])
+            volumes = jnp.array([traced_log_volume(body) for body in self.bodies])
         volumes = volumes + self.dim * self.log_scales
         key, radius_key = jax.random.split(key)
         if self.power == self.dim:

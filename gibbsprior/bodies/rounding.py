@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from gibbsprior.results.checks import is_traced
 from gibbsprior.results.memo import remembered
 from gibbsprior.results.precision import Array, map_rows
 
@@ -76,10 +75,6 @@ def rounding_factor(body: StarBody) -> np.ndarray:
 
 def traced_rounding_factor(body: StarBody) -> Array:
     """``rounding_factor`` for use inside a trace, where the body's arrays may have no values."""
-    if not is_traced(body):
-        with jax.core.eval_context():
-            factor = rounding_factor(body)
-        return jnp.asarray(factor, dtype=float)
     start, shape = _start(body.dim)
 
     def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

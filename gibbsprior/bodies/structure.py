@@ -20,8 +20,10 @@ class EllipsoidUnion(eqx.Module):
     whiteners: np.ndarray
     soft: bool = eqx.field(static=True)
 
-    def after(self, inner: Operator) -> EllipsoidUnion:
+    def after(self, inner: Operator) -> EllipsoidUnion | None:
         """The structure of the gauge x ↦ ‖inner(x)‖."""
+        if self.soft and inner.shape[0] != inner.shape[1]:
+            return None  # A section keeps the old exponent, which is not its own dimension.
         return EllipsoidUnion(inner.adjoint_rows(self.whiteners), self.soft)
 
 

@@ -11,12 +11,12 @@ from gibbsprior.bodies.quadrature import QUADRATURE_LIMIT, quadrature_log_volume
 from gibbsprior.bodies.rounding import colored, rounding_factor
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array
-from gibbsprior.samplers.annealing import log_normalizer_ratio
+from gibbsprior.samplers.annealing import Population, log_ratio_of, run_islands
 
 ANNEALING_LIMIT = 4096
 """The largest dimension in which a volume is estimated, or draws are made, from the gauge alone."""
 
-_EFFORTS = {64: (4096, 0.02), 128: (2048, 0.05), 512: (512, 0.2), ANNEALING_LIMIT: (256, 0.5)}
+_EFFORTS = {32: (4096, 0.02), 128: (2048, 0.04), 512: (512, 0.2), ANNEALING_LIMIT: (256, 0.5)}
 
 
 class Round(eqx.Module):
@@ -60,9 +60,14 @@ def general_log_volume(body: StarBody, seed: int) -> Estimate:
     """log vol(K) by quadrature in few dimensions, else by annealing from the rounding ellipsoid."""
     if body.dim <= QUADRATURE_LIMIT:
         return quadrature_log_volume(body)
+    target, population = annealed_body(body, seed)
+    return log_ratio_of(population) + target.reference_log_volume()
+
+
+def annealed_body(body: StarBody, seed: int) -> tuple[Rounded, Population]:
+    """Anneal from the rounding ellipsoid to the body, in the ellipsoid's coordinates."""
     count, divergence = annealing_effort(body)
     rng, target = np.random.default_rng(seed), Rounded(body, rounding_factor(body))
     variances = rng.gamma((body.dim + 1) / 2, 2 / body.dim, (count, 1))
     particles = np.sqrt(variances) * rng.standard_normal((count, body.dim))
-    ratio = log_normalizer_ratio(Round(), target, particles, seed, divergence=divergence)
-    return ratio + target.reference_log_volume()
+    return target, run_islands(Round(), target, particles, seed, divergence)

@@ -59,7 +59,6 @@ def log_normalizer_ratio(
     return annealed(*potentials, particles, seed, divergence=divergence)[0]
 
 
-@in_float64
 def annealed(
     reference_potential: Potential,
     target_potential: Potential,
@@ -78,27 +77,39 @@ def annealed(
         divergence: The relative variance of each stage's weights. The time falls, and the
             estimate's variance grows, as its square root.
     """
+    end = run_islands(reference_potential, target_potential, particles, seed, divergence)
+    return log_ratio_of(end), end.particles.reshape(-1, end.particles.shape[-1])
+
+
+@in_float64
+def run_islands(
+    reference: Potential, target: Potential, particles: np.ndarray, seed: int, divergence: float
+) -> Population:
+    """``anneal`` on NumPy float64, with the particles dealt out to the islands."""
     if len(particles) < 2 * ISLANDS:
         raise ValueError(f"Annealing needs at least {2 * ISLANDS} particles, got {len(particles)}.")
     size = len(particles) // ISLANDS
     islands = np.asarray(particles, float)[: ISLANDS * size].reshape(ISLANDS, size, -1)
-    arguments = to_jax((reference_potential, target_potential, islands, np.asarray(divergence)))
+    arguments = to_jax((reference, target, islands, np.asarray(divergence)))
     end = to_numpy(_compiled_anneal(jax.random.key(seed), *arguments))
-    value = special.logsumexp(end.log_ratios) - math.log(ISLANDS)
-    if end.coldness < 1 or not np.isfinite(value):
+    if end.coldness < 1 or not np.isfinite(end.log_ratios.max()):
         raise ValueError(
             f"Annealing did not reach the target in {end.stages} stages. The target must be "
             "integrable, and finite on much of the reference."
         )
+    return end
+
+
+def log_ratio_of(end: Population) -> Estimate:
+    """The log of the islands' mean ratio, with its standard error."""
+    value = special.logsumexp(end.log_ratios) - math.log(ISLANDS)
     # A few islands carry a skewed mean, and then the spread of the logs is the safer guide.
     logs = end.log_ratios[np.isfinite(end.log_ratios)]
     lognormal = np.logaddexp(math.log(ISLANDS - 1), logs.var()) - math.log(ISLANDS)
     variance = max(np.exp(end.log_ratios - value).var(ddof=1) / ISLANDS, lognormal)
     # If one island outweighs the rest, the mean also falls short of a log-normal's, by this much.
     shortfall = max(logs.std() - math.sqrt(2 * math.log(ISLANDS)), 0) ** 2 / 2
-    error = max(math.sqrt(variance) + shortfall, 1e-12)
-    draws = end.particles.reshape(ISLANDS * size, -1)
-    return Estimate(value, error, "sequential Monte Carlo"), draws
+    return Estimate(value, max(math.sqrt(variance) + shortfall, 1e-12), "sequential Monte Carlo")
 
 
 def anneal(

@@ -1,6 +1,7 @@
 import jax
 import numpy as np
 import pytest
+from body_laws import structure_agrees_with_the_gauge
 from scipy.optimize import linprog
 
 import gibbsprior as gp
@@ -72,6 +73,15 @@ def test_images_compose(rng):
     M = C @ B @ A
     expected = np.log(4 * np.pi / 3) + np.linalg.slogdet(M @ M.T)[1] / 2
     assert direct.log_volume().value == pytest.approx(expected)
+
+
+def test_a_section_of_a_soft_union_is_not_declared_one(rng):
+    parts, W = (
+        [gp.Ellipsoid(M) for M in rng.standard_normal((2, 3, 3))],
+        rng.standard_normal((3, 2)),
+    )
+    assert gp.Preimage(gp.SoftUnion(parts), W).structure() is None
+    structure_agrees_with_the_gauge(gp.Preimage(gp.Union(parts), W))
 
 
 def test_an_operator_with_an_inverse_is_never_made_dense():

@@ -1,6 +1,7 @@
 import itertools
 import math
 
+import equinox as eqx
 import jax
 import numpy as np
 import numpyro
@@ -12,8 +13,10 @@ from scipy import stats
 from tolerances import FALSE_ALARM, assert_mean, assert_within_errors
 
 import gibbsprior as gp
+from gibbsprior.bodies.draws import markov_draws
 from gibbsprior.bodies.quadrature import quadrature_log_volume
 from gibbsprior.bodies.radial import RadialMean
+from gibbsprior.results.precision import to_jax
 from gibbsprior.samplers.annealing import log_normalizer_ratio
 
 
@@ -52,6 +55,12 @@ def test_markov_draws_work_under_predictive():
         lambda: numpyro.sample("x", prior), num_samples=500, parallel=True
     )
     assert_mean(abs(model(jax.random.key(0))["x"]), [1e3, 1e-3, 1e-3])
+
+
+def test_markov_draws_of_a_traced_body_in_float32():
+    body = gp.LinearImage(gp.LpBall(3, 1), np.diag([1e-4, 1, 1e4]))
+    draws = eqx.filter_jit(markov_draws)(to_jax(body), jax.random.key(0), 1000)
+    assert_mean(abs(draws), [1e-4, 1, 1e4])
 
 
 def test_a_volume_past_the_limit_is_refused():
