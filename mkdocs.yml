@@ -1,0 +1,55 @@
+site_name: gibbsprior
+site_description: Optimal Gibbs priors and exact posteriors for Bayesian inverse problems
+use_directory_urls: false
+
+theme:
+  name: readthedocs
+
+markdown_extensions:
+  - tables
+  - fenced_code
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            merge_init_into_class: true
+
+nav:
+  - Home: index.md
+  - tutorial.md
+  - Priors:
+      - fitting.md
+      - projection.md
+      - compare.md
+      - bodies.md
+      - geometry.md
+  - Posteriors:
+      - posterior.md
+      - samplers.md
+      - imaging.md
+      - numpyro.md
+      - guarantees.md
+  - Case studies:
+      - case-studies/deblurring.md
+      - case-studies/mri.md
+      - case-studies/convergence.md
+      - case-studies/paper_figures.md
+  - Benchmarks:
+      - benchmarks/fitting.md
+      - benchmarks/volume.md
+  - Reference:
+      - cli.md
+      - file-format.md
+      - api.md
+      - paper.md
+      - architecture.md
