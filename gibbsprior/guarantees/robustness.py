@@ -3,13 +3,13 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from gibbsprior.bodies.base import StarBody
-from gibbsprior.bodies.extremes import inner_radius, kernel_radius
+from gibbsprior.bodies.extremes import inner_radius
+from gibbsprior.bodies.structure import EllipsoidUnion
 from gibbsprior.results.checks import integer, positive, real_array
 from gibbsprior.results.estimate import Estimate
-
-# A search closes in on a cusp until its kernel radius is far below this part of the inner radius.
-_CUSP = 1e-3
 
 
 def shift_bound(wasserstein: float, kernel: StarBody | float) -> Estimate:
@@ -23,17 +23,25 @@ def shift_bound(wasserstein: float, kernel: StarBody | float) -> Estimate:
     distance = _non_negative("wasserstein", wasserstein)
     if not isinstance(kernel, StarBody):
         return Estimate(distance / float(positive("kernel, unless it is a body,", kernel)))
-    radius = kernel_radius(kernel)
-    if radius.method == Estimate(0.0).method:
-        return Estimate(distance / radius.value)
-    if not kernel.convexity().holds and radius.value < _CUSP * inner_radius(kernel).value:
+    return _lipschitz_constant(kernel) * distance
+
+
+def _lipschitz_constant(body: StarBody) -> Estimate:
+    structure = body.structure()
+    if isinstance(structure, EllipsoidUnion):
+        # Plain or soft, a union's gradient is a mean of its parts' with weights of sum at most 1.
+        return Estimate(np.linalg.norm(structure.whiteners, 2, axis=(1, 2)).max())
+    if not body.convexity().holds:
         raise ValueError(
-            "Proposition 5 needs a ball in the body's kernel, that is, a Lipschitz gauge, but this "
-            f"body has cusps: its kernel radius is at most {radius.value:.2g}. Use a body without "
-            "them, such as a union of ellipsoids."
+            "Proposition 5 needs a ball in the body's kernel, which is known only for convex bodies "
+            "and unions of ellipsoids. A body with cusps, such as an ℓp ball with p < 1, has none. "
+            "If this one has, pass its radius; geometry.kernel_radius gives an upper limit on it."
         )
-    method = "from a kernel radius found by search, so not proved"
-    return Estimate(distance / radius.value, distance * radius.stderr / radius.value**2, method)
+    radius = inner_radius(body)
+    if radius.method == Estimate(0.0).method:
+        return Estimate(1 / radius.value)
+    method = "from an inner radius found by search, so not proved"
+    return Estimate(1 / radius.value, radius.stderr / radius.value**2, method)
 
 
 def noise_bound(sigma: float, kernel: StarBody | float, *, dim: int | None = None) -> Estimate:

@@ -25,10 +25,9 @@ def test_the_bounds_hold_for_a_body_that_is_not_convex(rng):
     for shifted in (x + 0.3 * z, 0.01 * x, x + 1):
         change = abs(cross.gauge_rows(shifted).mean() - cross.gauge_rows(x).mean())
         moved = np.linalg.norm(shifted - x, axis=1).mean()
-        assert change < guarantees.shift_bound(moved, 0.25).value
+        assert change < guarantees.shift_bound(moved, cross).value
     bound = guarantees.noise_bound(0.3, cross)
-    assert "not proved" in bound.method
-    assert cross.gauge_rows(0.3 * z).mean() < bound.value <= 0.3 * np.sqrt(2) / 0.25 + 1e-9
+    assert cross.gauge_rows(0.3 * z).mean() < bound.value == pytest.approx(1.2 * np.sqrt(2))
 
 
 def test_the_noise_bound_is_nearly_attained_by_a_ball():
@@ -36,9 +35,15 @@ def test_the_noise_bound_is_nearly_attained_by_a_ball():
     assert exact < guarantees.noise_bound(0.1, 2.0, dim=100).value < 1.01 * exact
 
 
+def test_a_searched_radius_is_not_called_proved():
+    bound = guarantees.shift_bound(1, gp.LpBall(2, 1))
+    assert bound.value == pytest.approx(np.sqrt(2))
+    assert "not proved" in bound.method
+
+
 def test_cusps_are_refused():
     with pytest.raises(ValueError, match="cusps"):
-        guarantees.noise_bound(0.1, gp.LpBall(2, 0.5))
+        guarantees.noise_bound(0.1, gp.LpBall(2, 0.9))
 
 
 def hull_gauges(vertices):
