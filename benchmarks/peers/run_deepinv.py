@@ -11,7 +11,9 @@ import harness
 import torch
 from deepinv.sampling.sampling_iterators import SKRockIterator
 
-STAGES, DAMPING, PROX_STEPS = 25, 0.05, 5
+# The quickest of trials at 64². With the proximal solver, 25 stages are no quicker and far too wide.
+STAGES = 10 if harness.SAMPLER == "skrock" else 25
+DAMPING, PROX_STEPS = 0.05, 5
 
 torch.manual_seed(harness.WORKER)
 torch.set_num_threads(1)
