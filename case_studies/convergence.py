@@ -53,7 +53,7 @@ figure, (shapes, left, right) = plt.subplots(1, 3, figsize=(11, 3.4), layout="co
 shapes.fill(*(target * directions.T), color="0.85", label="projection")
 for index in (0, -1):
     shapes.plot(*(by_count[index, 0] * directions.T), label=f"{counts[index]:,} examples")
-shapes.set(aspect="equal", title="Bodies")
+shapes.set(aspect="equal", title="Bodies", ylim=(-0.55, 0.85))
 shapes.legend(loc="upper left", fontsize=8)
 for axes, levels, fits, label in (
     (left, counts, by_count, "examples"),
@@ -72,6 +72,8 @@ right.loglog(
 )
 left.set_title("More examples (Theorem 7)")
 right.set_title("Less noise (Theorem 12)")
+right.set_xticks(noises, map(str, noises))
+right.minorticks_off()
 left.legend(fontsize=8)
 right.legend(fontsize=8)
 options.out.mkdir(parents=True, exist_ok=True)

@@ -47,7 +47,7 @@ def lengthened(problem: Problem, model: Ellipsoids, squares: np.ndarray) -> Elli
     own, axes = _principal_axes(problem, model)
     stretches = np.sqrt(np.maximum(squares / own, 1))
     matrix = problem.frame.root @ axes * (np.sqrt(own) * stretches)
-    whiteners = triangular_inverses(np.linalg.qr(matrix.T, mode="r").T[None])
+    whiteners = triangular_inverses(np.linalg.qr(matrix.T).R.T[None])
     note = (
         f"Held-out examples lengthened the axes by a factor of {np.median(stretches):.3g} at the "
         f"median, and {stretches.max():.3g} at most."

@@ -111,7 +111,8 @@ def _round(
 ) -> State:
     def loss(parameters: tuple[Trainable, Array], y: Array, chains: Array) -> Array:
         body, log_a = parameters
-        law = RandomScale(jnp.exp(log_a), jnp.exp(log_a)) if random else FixedScale()
+        a: Array = jnp.exp(log_a)
+        law = RandomScale(a, a) if random else FixedScale()
         log_volume = body.closed_log_volume()
         if log_volume is not None:
             return law.energy(jax.vmap(body.point_gauge)(y), body.dim).mean() + log_volume

@@ -122,7 +122,8 @@ def try_until_overfit(
 
     best, highest, schedule, rounds = first, score(first), [], 0
     for slowing in _SLOWINGS[:-1]:
-        state, pending = best, []
+        state = best
+        pending: list[float] = []
         while len(pending) < 3 and rounds < _MOST_ROUNDS:
             state, rounds = descent.round(fold.training, state, slowing), rounds + 1
             pending.append(slowing)

@@ -67,4 +67,4 @@ def try_schatten(problem: Problem, ellipsoid: Trial[Ellipsoids], components: int
             f"The family 'schatten' needs a formula for the volume, and the shape {shape} is too "
             "large for it. Use smaller signals, or fit the dilate of SchattenBall(shape, p)."
         )
-    return try_square_image(problem, ellipsoid, "schatten", balls, turns=3 if dim <= 16 else 1)
+    return try_square_image(problem, ellipsoid, "schatten", balls, turns=2 if dim <= 16 else 0)

@@ -29,6 +29,7 @@ LARGEST_P = 64.0
 _SMOOTHING = 0.004
 _MOST_STEPS = 1000
 _PATIENCE = 5
+_SCREENED = 24
 
 
 class Balls(Protocol):
@@ -73,19 +74,19 @@ class SquareImage:
 
 
 def try_square_image(
-    problem: Problem, ellipsoid: Trial[Ellipsoids], family: str, balls: Balls, turns: int = 1
+    problem: Problem, ellipsoid: Trial[Ellipsoids], family: str, balls: Balls, turns: int = 0
 ) -> Trial[SquareImage]:
-    """Start on each side of p = 2, in ``turns`` orientations."""
+    """Start on each side of p = 2, unturned and in ``turns`` promising random orientations."""
     dim, shrinkage, rng = problem.dim, ellipsoid.shrinkage, np.random.default_rng(problem.seed)
-    turned = [np.linalg.qr(rng.normal(size=(dim, dim)))[0] for _ in range(turns - 1)]
+    turned = np.linalg.qr(rng.normal(size=(turns, _SCREENED, dim, dim)))[0]
     exponents, models = np.unique(np.clip([1, 6], *balls.bounds)).tolist(), []
     for fold, pilot in zip(problem.folds, ellipsoid.models, strict=True):
         rounding, part = round_by(problem, pilot), fold.training.take(slice(max(64 * dim, 4096)))
-        starts = [
-            SquareImage(balls, rounding, W, p, pilot.outcome)
-            for p in exponents
-            for W in (np.eye(dim), *turned)
-        ]
+        starts = []
+        for p in exponents:
+            plain = SquareImage(balls, rounding, np.eye(dim), p, pilot.outcome)
+            screened = ([replace(plain, W=W) for W in group] for group in turned)
+            starts += [plain, *(most_likely(problem, part, group, shrinkage) for group in screened)]
         # Until W has turned to the examples' axes, a free p would fall back to 2.
         starts = [_train(problem, part, start, shrinkage, (start.p, start.p)) for start in starts]
         best = most_likely(problem, part, starts, shrinkage)
