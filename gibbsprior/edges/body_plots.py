@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _SHARE = 0.9
 _MOST_POINTS = 3000
+_DOTS: dict[str, Any] = {"s": 4, "color": "0.45", "alpha": 0.5, "lw": 0}
 
 
 def plot_body(
@@ -57,7 +58,7 @@ def plot_body(
         ax = pyplot.figure(layout="constrained").add_subplot(projection="3d" if is_solid else None)
     if offsets is not None:
         shown = (center + offsets[:: -(-len(offsets) // _MOST_POINTS)]) @ basis.T
-        ax.scatter(*shown.T, s=4, color="0.45", alpha=0.5, lw=0)
+        ax.scatter(*shown.T, **_DOTS)
     directions = _sphere() if is_solid else np.concatenate([circle(1024), circle(1)])
     edge = np.moveaxis(size * _boundary(body, basis, directions) + basis @ center, -1, 0)
     if is_solid:

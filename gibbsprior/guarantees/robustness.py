@@ -33,9 +33,9 @@ def _lipschitz_constant(body: StarBody) -> Estimate:
         return Estimate(np.linalg.norm(structure.whiteners, 2, axis=(1, 2)).max())
     if not body.convexity().holds:
         raise ValueError(
-            "Proposition 5 needs a ball in the body's kernel, which is known only for convex bodies "
-            "and unions of ellipsoids. A body with cusps, such as an ℓp ball with p < 1, has none. "
-            "If this one has, pass its radius; geometry.kernel_radius gives an upper limit on it."
+            "Proposition 5 needs a ball in the body's kernel, which is known just for convex "
+            "bodies and unions of ellipsoids. One with cusps, such as an ℓp ball with p < 1, has "
+            "none. If this body has one, pass its radius, which is at most geometry.kernel_radius."
         )
     radius = inner_radius(body)
     if radius.method == Estimate(0.0).method:

@@ -161,3 +161,12 @@ def test_heavy_tails_cannot_fake_a_small_divergence(rng):
 def test_refusals_name_their_cause(P, options, error, message):
     with pytest.raises(error, match=message):
         gp.project(P, **options)
+
+
+def test_scipy_mixtures_and_kernel_estimates(rng):
+    points = rng.standard_normal((2, 30))
+    estimate = stats.gaussian_kde(points, weights=rng.uniform(size=30))
+    np.testing.assert_allclose(as_source(estimate).log_density(points.T), estimate.logpdf(points))
+    parts = [stats.Normal(mu=1, sigma=2), stats.Normal()]
+    mixture, x = stats.Mixture(parts, weights=[0.3, 0.7]), points[0]
+    np.testing.assert_allclose(as_source(mixture).log_density(x[:, None]), mixture.logpdf(x))

@@ -55,8 +55,8 @@ def custom_profile(log_profile: Callable[[Array], Array], dim: int) -> CustomPro
             f"∫ t^{dim - 1} ψ(t) dt must be positive and finite, but is not for this log_profile."
         )
     matters = (logs > logs.max() - _NEGLIGIBLE) | (logs + scan > (logs + scan).max() - _NEGLIGIBLE)
-    ends = np.clip(np.flatnonzero(matters)[[0, -1]] + [-1, 1], 0, len(scan) - 1)
-    knots = np.linspace(*scan[ends], 2**16 + 1)
+    first, last = np.flatnonzero(matters)[[0, -1]]
+    knots = np.linspace(scan[max(first - 1, 0)], scan[min(last + 1, len(scan) - 1)], 2**16 + 1)
     masses = np.exp(log_masses((knots[1:] + knots[:-1]) / 2) - logs.max())
     moments = to_numpy(_moments(potential, to_jax(knots[::256]), dim))
     if decay < scan[-1] - scan[-1024] + 1e-3:
@@ -67,10 +67,8 @@ def custom_profile(log_profile: Callable[[Array], Array], dim: int) -> CustomPro
 @eqx.filter_jit
 def _moments(potential: Potential, edges: Array, dim: int) -> Array:
     log_profile = jax.vmap(lambda s: -potential(jnp.exp(s)[None]))
-    mass, first = (
-        panels.integrate(lambda s, n=n: n * s + log_profile(s), edges, 1e-12)
-        for n in (dim, dim + 1)
-    )
+    mass = panels.integrate(lambda s: dim * s + log_profile(s), edges, 1e-12)
+    first = panels.integrate(lambda s: (dim + 1) * s + log_profile(s), edges, 1e-12)
     mean_log = panels.average(
         lambda s: (dim * s + log_profile(s), log_profile(s)[:, None]), mass, 1
     )

@@ -74,10 +74,12 @@ def _round(potential: Potential, key: Array, points: Array, step: Array) -> tupl
     return moved[0], step
 
 
-def _settle(potential: Potential, points: np.ndarray, seed: int) -> tuple[np.ndarray, float]:
+def _settle(
+    potential: Potential, points: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
     """Let a cloud of chains take the shape of its basin. Returns its draws, and their step."""
     cloud, step = to_jax((points, np.asarray(0.5)))
-    arguments, key = to_jax(potential), jax.random.key(seed)
+    arguments, key = to_jax(potential), jax.random.key(rng.integers(2**31))
     history: list[np.ndarray] = []
     for index in range(240):
         cloud, step = _round(arguments, jax.random.fold_in(key, index), cloud, step)
@@ -163,14 +165,15 @@ def cover(
     potential: Potential, peaks: np.ndarray, rng: np.random.Generator
 ) -> tuple[Source, np.ndarray, float]:
     """A heavy-tailed mixture over the peaks' basins, with a spread and a step for local moves."""
-    dim, basins, moves = peaks.shape[1], [], []
+    dim, basins = peaks.shape[1], []
+    moves: list[tuple[np.ndarray, float]] = []
     while len(peaks):
         if len(moves) == _MOST_MODES:
             raise ValueError(
                 f"A bare log density may have up to {_MOST_MODES} separate modes, but this one has "
                 "more. Give it as a mixture or a NumPyro distribution, or use fit on its draws."
             )
-        inner, step = _settle(potential, _seed_cloud(potential, peaks[0], rng), rng.integers(2**31))
+        inner, step = _settle(potential, _seed_cloud(potential, peaks[0], rng), rng)
         middle, factor = _outline(inner)
         basins.append((middle, factor))
         moves.append((factor / math.sqrt(dim), step))
@@ -181,7 +184,7 @@ def cover(
         edge = np.quantile(radii, 0.99)
         outer = _cloud_beyond(potential, middle, 1.3 * edge * factor, rng)
         if outer is not None:
-            basins.append(_outline(_settle(potential, outer, rng.integers(2**31))[0]))
+            basins.append(_outline(_settle(potential, outer, rng)[0]))
         peaks = peaks[1:][(distances > edge) & _is_beyond_a_valley(potential, middle, peaks[1:])]
     # The spread of a Gaussian's log radius falls as 1/√d, and so must the gaps between the scales.
     scales = np.exp(np.array(list(_SCALE_WEIGHTS)) / math.sqrt(dim)) / math.sqrt(dim - 0.6)

@@ -47,7 +47,8 @@ def _univariate(P: Any) -> Source:
     arrays = np.broadcast_arrays(*(np.asarray(value, float) for value in given.values()))
     values = dict(zip(given, arrays, strict=True))
     # A user's subclass may borrow the name of a built-in family.
-    name = P.dist.name if type(P.dist) is type(getattr(stats, P.dist.name, None)) else None
+    is_built_in = type(P.dist) is type(vars(stats).get(P.dist.name, P))
+    name = P.dist.name if is_built_in else None
     closed = _CLOSED.get(name, lambda _: None)(values)
     if closed is not None:
         return closed

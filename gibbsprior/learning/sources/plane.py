@@ -30,7 +30,7 @@ def fans(rays: Rays, factor: np.ndarray) -> Iterator[Fan]:
         yield from 2 * [Fan(points, rays.log_moment_rows(points), area)]
         return
     logs = rays.log_moment_rows(circle(512) @ factor.T)
-    for count in 2 ** np.arange(9, 15):
+    for count in (2**power for power in range(9, 15)):
         points = circle(count) @ factor.T
         if count > len(logs):
             logs = np.stack([logs, rays.log_moment_rows(points[1::2])], axis=1).reshape(-1, 2)
@@ -42,7 +42,7 @@ def converged_fan(rays: Rays, factor: np.ndarray, least_mass: float = 0.0) -> tu
 
     A coarse fan that holds less than ``least_mass`` has missed a spike, and is refined.
     """
-    previous, change = np.inf, np.inf
+    previous = np.full(2, np.inf)
     for fan in fans(rays, factor):
         mass, first = np.exp(fan.log_moments.T + np.log(fan.weight))
         totals = np.array([mass.sum(), (first ** (1 - 1 / (len(factor) + 1))).sum()])

@@ -118,7 +118,7 @@ def _steps_to_forget(log_weights: np.ndarray) -> int:
     rejection = (smaller - np.cumsum(weights) / weights) / len(weights)
     steps = np.arange(1, 257)
     errors = np.maximum(rejection, 0) ** steps[:, None] @ weights
-    return int(steps[min(np.searchsorted(-errors, -_DRAW_ERROR), len(steps) - 1)])
+    return 1 + int((errors[:-1] > _DRAW_ERROR).sum())
 
 
 def ray_projection(source: Source, center: np.ndarray, seed: int) -> Projection:

@@ -32,7 +32,7 @@ def spread_factor(offsets: np.ndarray) -> np.ndarray:
         white = np.linalg.solve(factor, offsets.T)
         lengths = np.linalg.norm(white, axis=0)
         white /= np.maximum(lengths, np.median(lengths))
-        factor = factor @ np.linalg.qr(white.T, mode="r").T
+        factor = factor @ np.transpose(np.linalg.qr(white.T, mode="r"))
     return factor * np.median(np.linalg.norm(np.linalg.solve(factor, offsets.T), axis=0))
 
 
@@ -136,7 +136,7 @@ def _jump_on(rays: Rays, plane: np.ndarray, angles: np.ndarray) -> np.ndarray | 
         jumps.append(steps.max())
         if jumps[-1] < 0.1:
             return None
-        angles = np.linspace(*angles[steps.argmax() :][:2], _PROBES)
+        angles = np.linspace(angles[steps.argmax()], angles[steps.argmax() + 1], _PROBES)
     sides = _on_circle(plane, angles[[0, -1]])
     # A ray that grazes the support loses its chord between two nodes, which is no true jump.
     is_real = (
