@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from imaging import table
 from machine import hardware
 from scipy import fft, optimize
 from skimage import color, data
@@ -32,11 +33,11 @@ python benchmarks/image_priors.py
 
 Hardware: {hardware}
 
-Each prior is fitted to {count} crops of {side}×{side} from eight of scikit-image's photographs. It
-then restores the central crop of seven others: {names}. The tasks are denoising at two levels, and a
-periodic Gaussian blur of 1.5 pixels with noise of 0.02. The baseline is the mode under anisotropic
-total variation, with the weight that gives the best PSNR on training crops for that task. No other
-row is tuned.
+Each prior is fitted to {count} crops of {side}×{side} from eight of scikit-image's photographs.
+It then restores the central crop of seven others: {names}. The tasks are denoising at two levels,
+and a periodic Gaussian blur of 1.5 pixels with noise of 0.02. The baseline is the mode under
+anisotropic total variation, with the weight that gives the best PSNR on training crops for that
+task. No other row is tuned.
 
 ## Mean PSNR of the posterior mean, dB
 
@@ -118,9 +119,7 @@ def tuned_map(training, truths, task, tolerance):
 
 def markdown(frame, corner):
     cells = frame.map(lambda value: value if isinstance(value, str) else f"{value:.2f}")
-    rows = [[corner, *cells], ["---"] * (cells.shape[1] + 1)]
-    rows += [[name, *row] for name, row in cells.iterrows()]
-    return "\n".join("| " + " | ".join(row) + " |" for row in rows)
+    return table([corner, *cells], [[name, *row] for name, row in cells.iterrows()])
 
 
 def gain_table(scores):

@@ -11,7 +11,7 @@ import harness
 import torch
 from deepinv.sampling.sampling_iterators import SKRockIterator
 
-# The quickest of trials at 64². With the proximal solver, 25 stages are no quicker and far too wide.
+# The quickest in trials at 64². With the proximal solver, 25 stages are no quicker and too wide.
 STAGES = 10 if harness.SAMPLER == "skrock" else 25
 DAMPING, PROX_STEPS = 0.05, 5
 
