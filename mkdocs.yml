@@ -40,7 +40,12 @@ nav:
       - numpyro.md
       - guarantees.md
   - Case studies:
+      - case-studies/spectra.md
+      - case-studies/patches.md
+      - case-studies/digits.md
+      - case-studies/low-rank.md
       - case-studies/deblurring.md
+      - case-studies/ct.md
       - case-studies/mri.md
       - case-studies/convergence.md
       - case-studies/paper_figures.md
