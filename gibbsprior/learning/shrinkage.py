@@ -7,17 +7,20 @@ import numpy as np
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.learning.families.ellipsoids import Ellipsoids, soft_minimum, volume_shares
 from gibbsprior.learning.problem import Problem
-from gibbsprior.learning.validation import held_out_scores
+from gibbsprior.learning.validation import Trial, held_out_scores
 from gibbsprior.learning.whitening import NOISE_FLOOR, Sample
 
 LEVELS = NOISE_FLOOR * 10 ** (np.arange(28) / 6)
 """The shrinkages that are tried, from the floor to about 3."""
 
 _NEGLIGIBLE_NATS = 0.002
+_SPARED_NATS_PER_DIMENSION = 0.02
 
 
-def choose_shrinkage(problem: Problem, models: Sequence[Ellipsoids], widest: float) -> float:
-    """The least level at which one more step of each fold's model scores as well as any.
+def choose_shrinkage(
+    problem: Problem, models: Sequence[Ellipsoids], widest: float, slack: float = _NEGLIGIBLE_NATS
+) -> float:
+    """The least level at which one more step of each fold's model is within ``slack`` of the best.
 
     Noise only shifts the eigenvalues of a scatter matrix, so one decomposition serves all levels.
     Levels whose held-out gauges call for a dilate above ``widest`` are passed over, as a prior so
@@ -33,7 +36,18 @@ def choose_shrinkage(problem: Problem, models: Sequence[Ellipsoids], widest: flo
         means.append(problem.held_out_shares @ scores)
         factors.append(dilation.factor)
     admitted = np.where(np.array(factors) <= max(widest, min(factors)), means, -np.inf)
-    return float(LEVELS[admitted >= admitted.max() - _NEGLIGIBLE_NATS][0])
+    return float(LEVELS[admitted >= admitted.max() - slack][0])
+
+
+def sparing_shrinkage(problem: Problem, ellipsoid: Trial[Ellipsoids]) -> float:
+    """The least noise that the ellipsoid really needs, for the families that draw their noise.
+
+    An ellipsoid gains a little from noise that would blur another body's corners.
+    """
+    if problem.shrinkage is not None:
+        return problem.shrinkage
+    slack = _SPARED_NATS_PER_DIMENSION * problem.dim
+    return min(choose_shrinkage(problem, ellipsoid.models, np.inf, slack), ellipsoid.shrinkage)
 
 
 def _path(problem: Problem, model: Ellipsoids, sample: Sample) -> tuple[np.ndarray, np.ndarray]:

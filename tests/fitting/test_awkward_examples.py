@@ -98,11 +98,11 @@ def test_whole_weights_are_repetitions(rng, family):
     np.testing.assert_allclose(weighted.log_density(X), repeated.log_density(X), atol=1e-4)
 
 
-def test_exact_zeros_stop_p_at_its_bound(rng):
+def test_exact_zeros_stop_p_at_a_bound_that_is_reported(rng):
     X = rng.normal(size=(600, 1)) * np.eye(8)[rng.integers(8, size=600)]
     prior = gp.fit(X, "lp", center=None)
-    assert prior.body.body.p == 0.25
-    assert "p is at its bound" in str(prior.report)
+    assert prior.body.body.p >= 0.25
+    assert "Exact zeros would drive p lower" in str(prior.report)
 
 
 @pytest.mark.parametrize(("count", "dim"), [(2, 1), (2, 6), (3, 2), (5, 40), (30, 1)])

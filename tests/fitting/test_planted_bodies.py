@@ -65,7 +65,14 @@ def test_lp(rng, p):
     X = z / np.linalg.norm(z, p, axis=1)[:, None] * rng.gamma(5, size=(12_000, 1)) @ M.T
     prior = gp.fit(X[:10_000], "lp", center=None)
     assert prior.body.body.p == pytest.approx(p, rel=0.1)
+    assert not prior.report.notes
     assert_recovered(prior, gp.LinearImage(gp.LpBall(5, p), M), X[:10_000], X[10_000:], 0.3)
+
+
+def test_independent_columns_are_not_blurred_by_shrinkage(rng):
+    prior = gp.fit(rng.laplace(size=(2000, 8)), "lp", center=None)
+    assert prior.report.shrinkage == 1e-4
+    assert prior.body.body.p == pytest.approx(1, abs=0.07)
 
 
 @pytest.mark.parametrize(("dim", "a"), [(2, None), (10, None), (24, 3.0)])

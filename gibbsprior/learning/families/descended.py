@@ -14,6 +14,7 @@ from gibbsprior.learning.descent import Descent, State, Trainable
 from gibbsprior.learning.families.ellipsoids import Ellipsoids
 from gibbsprior.learning.problem import Problem
 from gibbsprior.learning.rounding import Rounding, round_by
+from gibbsprior.learning.shrinkage import sparing_shrinkage
 from gibbsprior.learning.validation import Outcome, Trial, validate
 from gibbsprior.learning.whitening import Frame, Sample
 
@@ -159,7 +160,9 @@ def _descent(
     problem: Problem, ellipsoid: Trial[Ellipsoids], rate: float, batch: int, steps: int
 ) -> Descent:
     rounding, rng = round_by(problem, ellipsoid.models[0]), np.random.default_rng(problem.seed)
-    return Descent(problem, rounding, ellipsoid.shrinkage, rng, rate, batch, steps)
+    return Descent(
+        problem, rounding, sparing_shrinkage(problem, ellipsoid), rng, rate, batch, steps
+    )
 
 
 def _dilated(

@@ -19,6 +19,7 @@ from gibbsprior.learning.dilate import Dilation
 from gibbsprior.learning.families.ellipsoids import Ellipsoids
 from gibbsprior.learning.problem import Problem
 from gibbsprior.learning.rounding import Rounding, round_by
+from gibbsprior.learning.shrinkage import sparing_shrinkage
 from gibbsprior.learning.validation import Outcome, Trial, most_likely, validate
 from gibbsprior.learning.whitening import Frame, Sample
 
@@ -77,7 +78,8 @@ def try_square_image(
     problem: Problem, ellipsoid: Trial[Ellipsoids], family: str, balls: Balls, turns: int = 0
 ) -> Trial[SquareImage]:
     """Start on each side of p = 2, unturned and in ``turns`` promising random orientations."""
-    dim, shrinkage, rng = problem.dim, ellipsoid.shrinkage, np.random.default_rng(problem.seed)
+    dim, rng = problem.dim, np.random.default_rng(problem.seed)
+    shrinkage = sparing_shrinkage(problem, ellipsoid)
     turned = np.linalg.qr(rng.normal(size=(turns, _SCREENED, dim, dim)))[0]
     exponents, models = np.unique(np.clip([1, 6], *balls.bounds)).tolist(), []
     for fold, pilot in zip(problem.folds, ellipsoid.models, strict=True):
@@ -113,7 +115,12 @@ def _trial(
 
     def refit() -> SquareImage:
         best = most_likely(problem, problem.pool, models, shrinkage)
-        return _train(problem, problem.everything, best, shrinkage, bounds)
+        model = _train(problem, problem.everything, best, shrinkage, bounds)
+        sharper = replace(model, p=0.8 * model.p)
+        if model.p >= 1 or most_likely(problem, problem.pool, [model, sharper], shrinkage) is model:
+            return model
+        note = f"Exact zeros would drive p lower, but rounded cusps bound it at {model.p:.2g}."
+        return replace(model, outcome=replace(model.outcome, notes=(note,)))
 
     return Trial(family, None, bounds[0] >= 1, shrinkage, models, *validate(problem, models), refit)
 
