@@ -19,7 +19,7 @@ from gibbsprior.inference.measurements import layouts, read_measurements
 from gibbsprior.inference.mode import find_modes
 from gibbsprior.inference.model import NumPyroKernel, run_model
 from gibbsprior.inference.problem import Problem
-from gibbsprior.inference.runs import Block, Plan
+from gibbsprior.inference.runs import Block, Plan, in_turn
 from gibbsprior.inference.summary import Summary, summarize
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_operator
@@ -302,7 +302,9 @@ class Posterior:
 
     def _gather(self, solve: Callable[[Block], np.ndarray]) -> np.ndarray:
         order = np.argsort(np.concatenate([block.rows for block in self.blocks()]))
-        return self.measurements.unstack(np.concatenate([solve(b) for b in self.blocks()])[order])
+        return self.measurements.unstack(
+            np.concatenate([solve(b) for b in in_turn(self.blocks())])[order]
+        )
 
     def _signals(self, solve: Callable[[Block], np.ndarray]) -> np.ndarray:
         return self._gather(lambda block: solve(block).reshape(-1, *self.prior.event_shape))

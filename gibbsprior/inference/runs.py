@@ -1,8 +1,9 @@
 """Drives a sampler over a stack of measurements, and hands on the draws in pieces."""
 
+import copy
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from tqdm import tqdm
@@ -17,6 +18,7 @@ from gibbsprior.samplers.running import RunningMoments
 _MOST_DRAWS = 250
 _DRAWS_PER_MEMORY = 4
 _LARGE = 2**14
+_KEPT_PATTERNS = 8
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,13 @@ class Block:
     problem: Problem
     rows: np.ndarray
     y: np.ndarray
+
+
+def in_turn(blocks: list[Block]) -> Iterator[Block]:
+    """The blocks. Where they miss many different entries, each one's factorisations die with it."""
+    is_varied = len({id(block.problem) for block in blocks}) > _KEPT_PATTERNS
+    for block in blocks:
+        yield replace(block, problem=copy.copy(block.problem)) if is_varied else block
 
 
 @dataclass
@@ -53,7 +62,7 @@ def stream(
     """Each block's draws in order, as (block, first draw, arrays led by (chains, count, rows))."""
     per_block = plan.draws + (0 if plan.kept else plan.warmup)
     with progress_bar(len(blocks) * per_block, plan.sampler.name, progress) as bar:
-        for index, block in enumerate(blocks):
+        for index, block in enumerate(in_turn(blocks)):
             # A Markov kernel's keys follow the time, so only the NumPy samplers need a new stream.
             rng = np.random.default_rng([plan.seed, index, 0 if plan.sampler.chains else plan.kept])
             time = plan.warmup + plan.kept * (plan.thin or 1) if plan.kept else 0

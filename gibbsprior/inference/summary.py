@@ -66,7 +66,7 @@ def summarize(posterior: Posterior, plan: Plan, level: float, progress: bool | N
     require_memory("The summary", (entries, dim), "Split the stack, or use fewer chains.")
     fields: Draws = {}
     divergences = 0
-    for _, pieces in groupby(stream(posterior.blocks(), plan, progress), lambda p: id(p[0])):
+    for _, pieces in groupby(stream(posterior.blocks(), plan, progress), lambda p: p[0].rows[0]):
         signal = RunningSignal(plan)
         extras: Draws = {}
         for block, _, draws in pieces:  # noqa: B007 (the block is used after the loop)

@@ -47,7 +47,7 @@ class _Descent:
 
     def __call__(self, z: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         z, dim = z.copy(), z.shape[1]
-        energy, active = np.full(len(z), np.inf), z.any(axis=1)
+        energy, active = np.full(len(z), np.inf), abs(z).max(axis=1) > 0
         for _ in range(_STEPS):
             rows = np.flatnonzero(active)
             if not rows.size:
