@@ -44,7 +44,7 @@ def score(
     """Run the plan, and score each row's draws against that row of the flat ``truths``."""
     rng, total = np.random.default_rng([plan.seed, 2**33]), plan.chains * plan.draws
     parts = []
-    for _, pieces in groupby(stream(blocks, plan, progress), lambda piece: id(piece[0])):
+    for _, pieces in groupby(stream(blocks, plan, progress), lambda piece: piece[0].rows[0]):
         running = RunningSignal(plan)
         crps = below = divergences = np.zeros(1)
         for block, _, draws in pieces:
