@@ -45,17 +45,18 @@ def ellipsoid(dim, noise, seed):
     )
 
 
-def union(count, noise, seed):
-    """Compressed sensing of 8×8 patches under a union of 16 fitted to photographs."""
-    patches = datasets.without_mean(datasets.patches(20_002))
-    fitted = gp.fit(patches[2:], "union", components=16, center=None)
+def union(count, noise, seed, planted=False):
+    """Compressed sensing of held-out 8×8 patches, or of the prior's own draws."""
+    patches = datasets.without_mean(datasets.patches(20_100))
+    fitted = gp.fit(patches[100:], "union", components=16, center=None)
     matrices = [part.matrix for part in fitted.body.bodies]
-    rng = np.random.default_rng(seed)
-    signals = np.asarray(fitted.sample(jax.random.key(seed), (2,)), float)
-    A = rng.standard_normal((count, 63)) / 63**0.5
-    return Problem(
-        lambda: gp.GibbsPrior(gp.SoftUnion(list(map(gp.Ellipsoid, matrices)))), A, signals, noise
-    )
+    signals = fitted.sample(jax.random.key(seed), (2,)) if planted else patches[2 * seed :][:2]
+    A = np.random.default_rng(seed).standard_normal((count, 63)) / 63**0.5
+
+    def prior():
+        return gp.GibbsPrior(gp.SoftUnion([gp.Ellipsoid(matrix) for matrix in matrices]))
+
+    return Problem(prior, A, np.asarray(signals, float), noise)
 
 
 def sparse(dim, noise, seed):

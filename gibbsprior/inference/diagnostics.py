@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -59,16 +60,14 @@ def diagnose(quantities: list[np.ndarray], divergences: int) -> Diagnosis:
     columns = [values.reshape(chains, draws, -1) for values in quantities]
     if (np.ptp(columns[0][..., :8], axis=1) == 0).all(axis=1).any():
         return Diagnosis(np.nan, np.nan, divergences)
-    suspects = [values[..., index] for values in columns for index in _suspects(values)]
-    ess = min(arviz_compat.ess(values, kind) for values in suspects for kind in ("bulk", "tail"))
-    rhat = max(map(arviz_compat.rhat, suspects)) if chains > 1 else np.nan
-    return Diagnosis(rhat, ess, divergences)
+    slow, apart = (chain(*lists) for lists in zip(*map(_suspects, columns), strict=True))
+    ess = min(arviz_compat.ess(values, kind) for values in slow for kind in ("bulk", "tail"))
+    return Diagnosis(max(map(arviz_compat.rhat, apart)) if chains > 1 else np.nan, ess, divergences)
 
 
-def _suspects(values: np.ndarray) -> np.ndarray:
-    if values.shape[2] == 1:
-        return np.zeros(1, int)
+def _suspects(values: np.ndarray) -> list[list[np.ndarray]]:
+    """The columns that seem to have the least ESS, and those that seem to have the most R-hat."""
     moments = RunningMoments(values.shape[1])
     moments.update(values)
     orders = np.argsort(moments.effective_size()), np.argsort(-moments.rhat())
-    return np.unique([order[:_SUSPECTS] for order in orders])
+    return [[values[..., index] for index in order[:_SUSPECTS]] for order in orders]

@@ -115,15 +115,12 @@ class MarkovRun:
     def advance(self, count: int, thin: int) -> Draws:
         """The next draws, with leading shape (chains, count, stack)."""
         lanes = self.chains * self.stack
-        starts = range(0, lanes, self.width)
-
-        def advance_group(start: int) -> tuple[Draws, Draws]:
-            return self._advance_group(start, count, thin)
-
-        if self.is_serial:
-            groups = list(map(advance_group, starts))
-        else:
-            groups = on_all_cores(advance_group, starts, len(self.devices))
+        groups = on_all_cores(
+            lambda start: self._advance_group(start, count, thin),
+            range(0, lanes, self.width),
+            least=len(self.devices),
+            wanted=not self.is_serial,
+        )
         self.time += count * thin
         self.state, draws = jax.tree.map(
             lambda *parts: np.concatenate(parts)[:lanes].reshape(

@@ -76,7 +76,7 @@ class EllipsoidPosterior:
             ).items():
                 draws[name][chosen] = values
 
-        on_all_cores(fill, range(len(pieces)))
+        on_all_cores(fill, range(len(pieces)), wanted=draws["x"].size > CACHED_ENTRIES)
         return {name: a.reshape(count, stack, *a.shape[1:]) for name, a in draws.items()}
 
     def _given(

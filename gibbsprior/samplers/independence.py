@@ -76,15 +76,11 @@ class UnionProposal:
         return Estimate(self.mixture.log_mass + top + np.log(mean), stderr, "importance sampling")
 
     def _part_gauges(self, x: np.ndarray) -> np.ndarray:
-        parts, rows, dim = self.whiteners.shape
-        stacked, size = (
-            self.whiteners.reshape(-1, dim).T,
-            max(CACHED_ENTRIES // (parts * rows), 256),
-        )
+        transposed, size = self.whiteners.mT.copy(), max(CACHED_ENTRIES // (2 * x.shape[1]), 256)
 
         def squares(start: int) -> np.ndarray:
-            images = (x[start : start + size] @ stacked).reshape(-1, parts, rows)
-            return np.einsum("ijk,ijk->ij", images, images)
+            images = (x[start : start + size] @ whitener for whitener in transposed)
+            return np.stack([np.vecdot(image, image) for image in images], axis=1)
 
         return np.sqrt(np.concatenate(on_all_cores(squares, range(0, len(x), size))))
 
