@@ -51,6 +51,7 @@ nav:
       - case-studies/paper_figures.md
   - Benchmarks:
       - benchmarks/fitting.md
+      - benchmarks/image_priors.md
       - benchmarks/volume.md
   - Reference:
       - cli.md
