@@ -3,6 +3,7 @@ from . import operators as operators
 from .bodies import geometry as geometry
 from .bodies.base import StarBody as StarBody
 from .bodies.custom import CustomBody as CustomBody
+from .bodies.flow import HomogeneousFlow as HomogeneousFlow
 from .bodies.group import GroupBall as GroupBall
 from .bodies.linear import Ellipsoid as Ellipsoid
 from .bodies.linear import LinearImage as LinearImage
@@ -27,6 +28,7 @@ from .learning.estimator import GibbsEstimator as GibbsEstimator
 from .learning.fitting import fit as fit
 from .learning.images.tv import total_variation_prior as total_variation_prior
 from .learning.projection import project as project
+from .learning.report import FitReport as FitReport
 from .priors.gibbs import GibbsPrior as GibbsPrior
 from .results.errors import ConvergenceWarning as ConvergenceWarning
 from .results.errors import SamplingWarning as SamplingWarning

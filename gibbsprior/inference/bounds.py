@@ -14,7 +14,7 @@ from gibbsprior.results.precision import Array, to_jax
 
 
 class Box(eqx.Module):
-    """Flat lower and upper bounds, each None where there is none."""
+    """Flat lower and upper bounds, each None where there is none. Entries may be infinite."""
 
     lower: Array | None
     upper: Array | None
@@ -24,7 +24,7 @@ class Box(eqx.Module):
         """Whether there are no bounds."""
         return self.lower is None and self.upper is None
 
-    def about(self, center: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def about(self, center: Array) -> tuple[Array, Array]:
         """The bounds on x − center, infinite where there are none."""
         lower = -np.inf if self.lower is None else self.lower
         return lower - center, (np.inf if self.upper is None else self.upper) - center
@@ -39,20 +39,19 @@ class Box(eqx.Module):
 
     def squash(self, u: Array, width: Array) -> tuple[Array, Array]:
         """A smooth bijection onto the box, near the identity well inside, and its log Jacobian."""
-        x, log_slope = u, jnp.zeros_like(u)
-        if self.lower is not None:
-            x = self.lower + width * jax.nn.softplus((u - self.lower) / width)
-            log_slope += jax.nn.log_sigmoid((u - self.lower) / width)
-        if self.upper is not None:
-            x -= width * jax.nn.softplus((u - self.upper) / width)
-            log_slope += jax.nn.log_sigmoid((self.upper - u) / width)
-        if self.lower is not None and self.upper is not None:
-            log_slope += jnp.log(-jnp.expm1((self.lower - self.upper) / width))
-        # Rounding can land just outside.
-        return x + jax.lax.stop_gradient(self.clip(x) - x), log_slope.sum()
+        lower, upper = self.about(0.0)
+        above, below = (u - lower) / width, (upper - u) / width
+        x = self.clip(u) + width * (jax.nn.softplus(-abs(above)) - jax.nn.softplus(-abs(below)))
+        log_slope = jax.nn.log_sigmoid(above) + jax.nn.log_sigmoid(below)
+        return x, (log_slope + jnp.log(-jnp.expm1((lower - upper) / width))).sum()
 
     def support(self, shape: tuple[int, ...]) -> constraints.Constraint:
         """The box as a NumPyro constraint on signals of this shape."""
+        if any(np.isinf(side).any() for side in jax.tree.leaves(self)):
+            raise ValueError(
+                "NumPyro has no constraint for bounds on only some entries. Use kernel() or "
+                "sample(), or give the other entries wide, finite bounds."
+            )
         lower, upper = jax.tree.map(lambda a: a.reshape(shape), to_jax((self.lower, self.upper)))
         if lower is None:
             return constraints.less_than(upper)
@@ -84,7 +83,8 @@ def _side(side: str, value: Any, absent: float, shape: tuple[int, ...]) -> np.nd
     name = f"The {side} bound"
     if value is None or (numeric_array(name, value) == absent).all():
         return None
-    array = real_array(name, value)
+    array = numeric_array(name, value)
+    real_array(name, np.where(array == absent, 0, array))
     if array.shape not in {(), shape, (math.prod(shape),)}:
         raise ValueError(f"{name} must be one number or have shape {shape}, not {array.shape}.")
     return array.ravel() + np.zeros(math.prod(shape))

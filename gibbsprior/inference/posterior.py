@@ -185,13 +185,13 @@ class Posterior:
 
     def mean(self) -> np.ndarray:
         """The exact posterior mean, where the "exact" sampler applies."""
-        return self._signals(lambda block: self._exact(block).mean() + block.problem.center)
+        return self._signals(lambda block: self._exact(block, 1).mean() + block.problem.center)
 
     def covariance(self) -> np.ndarray:
         """The exact covariance of the flattened signal, where the "exact" sampler applies."""
         size = (4 * len(self.measurements.values), self.prior.body.dim**2)
         require_memory("The covariance", size, "Use summarize() for standard deviations.")
-        return self._gather(lambda block: self._exact(block).covariance())
+        return self._gather(lambda block: self._exact(block, 2).covariance())
 
     def log_evidence(self, seed: int = 0) -> Estimate:
         """log p(y): exact for an ellipsoid prior, otherwise with a standard error."""
@@ -295,10 +295,12 @@ class Posterior:
             )
         return self.blocks()[0]
 
-    def _exact(self, block: Block) -> EllipsoidPosterior:
+    def _exact(self, block: Block, moment: int) -> EllipsoidPosterior:
         if ellipsoids.exact_spectrum(block.problem) is None:
             raise ValueError('Exact moments need the "exact" sampler to apply. Use summarize().')
-        return ellipsoids.exact_posterior(block.problem, block.y)
+        posterior = ellipsoids.exact_posterior(block.problem, block.y)
+        posterior.require_moment(moment)
+        return posterior
 
     def _gather(self, solve: Callable[[Block], np.ndarray]) -> np.ndarray:
         order = np.argsort(np.concatenate([block.rows for block in self.blocks()]))

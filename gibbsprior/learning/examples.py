@@ -1,20 +1,19 @@
 """Checks of examples and their weights, which never copy a whole array."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import numpy as np
 
 from gibbsprior.results.checks import numeric_array, real_array
 from gibbsprior.results.precision import BLOCK_ENTRIES
+from gibbsprior.results.threads import on_all_cores
 
 T = TypeVar("T")
 
 _BLOCK_ROWS = 4096
-_MOST_THREADS = 8
+_BLOCKS_IN_FLIGHT = 16
 
 
 def blocks(count: int, width: int) -> list[slice]:
@@ -26,15 +25,11 @@ def blocks(count: int, width: int) -> list[slice]:
 def map_blocks(function: Callable[[slice], T], count: int, width: int) -> Iterator[T]:
     """Apply a NumPy function to each block of rows on several cores, and yield in order."""
     parts = blocks(count, width)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    # Wide blocks give large results, and BLAS shares them among the cores by itself.
-    threads = min(cores or 1, _MOST_THREADS, len(parts)) if width <= 512 else 1
-    if threads == 1:
-        yield from map(function, parts)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(parts), 8 * threads):
-            yield from pool.map(function, parts[start : start + 8 * threads])
+    # Results wait in memory for their turn, so only some blocks are in flight. Wide blocks give
+    # large results, and BLAS shares them among the cores by itself.
+    size = _BLOCKS_IN_FLIGHT if width <= 512 else 1
+    for start in range(0, len(parts), size):
+        yield from on_all_cores(function, parts[start : start + size])
 
 
 def flat_rows(examples: np.ndarray, index: slice | np.ndarray) -> np.ndarray:

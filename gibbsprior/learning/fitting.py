@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.learning.examples import check_center, check_examples, check_weights
@@ -26,6 +25,7 @@ from gibbsprior.results.checks import integer, one_of, real_array
 from gibbsprior.results.errors import ConvergenceWarning
 from gibbsprior.results.precision import in_float64
 from gibbsprior.results.progress import progress_bar
+from gibbsprior.results.threads import one_blas_thread
 
 _SLOW_FAMILIES: dict[str, Callable[[Problem, Trial, int | None], Trial]] = {
     "analysis": try_analysis,
@@ -110,8 +110,8 @@ def fit(
             progress=progress,
         )
     else:
-        threads = 1 if _check_dimension(examples) <= _THREADED_BLAS_DIMENSION else None
-        with progress_bar(None, "Fitting", progress) as bar, threadpool_limits(threads, "blas"):
+        is_narrow = _check_dimension(examples) <= _THREADED_BLAS_DIMENSION
+        with progress_bar(None, "Fitting", progress) as bar, one_blas_thread(is_narrow):
             problem = pose(
                 examples, weights, middle, random=random, shrinkage=level, seed=seed, bar=bar
             )

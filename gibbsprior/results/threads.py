@@ -16,6 +16,11 @@ T = TypeVar("T")
 _controller = cache(ThreadpoolController)
 
 
+def _cores() -> int:
+    # A cluster's scheduler may allow this process only some of the machine's cores.
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def one_blas_thread(wanted: bool = True) -> AbstractContextManager[object]:
     """Keep BLAS to one thread. Its idle threads spin, and would slow those of ``on_all_cores``."""
     return _controller().limit(limits=1 if wanted else None)
@@ -28,7 +33,7 @@ def on_all_cores(
 
     With ``wanted=False`` it stays on the caller's thread.
     """
-    workers = min(len(items), max(os.cpu_count() or 1, least))
+    workers = min(len(items), max(_cores(), least))
     if workers <= 1 or not wanted:
         return [function(item) for item in items]
     with one_blas_thread(), ThreadPoolExecutor(workers) as pool:

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from gibbsprior.results.precision import CACHED_ENTRIES
 from gibbsprior.results.threads import on_all_cores
-from gibbsprior.samplers.scale import ScaleLaw
+from gibbsprior.samplers.scale import RandomScale, ScaleLaw
 from gibbsprior.samplers.spectrum import Spectrum
 from gibbsprior.samplers.variance import log_variance_density, variance_lattice
 
@@ -102,6 +102,15 @@ class EllipsoidPosterior:
         variances, weights = self._variances(self.v), self.weights[0]
         typical = np.exp(weights @ np.log(self.v))
         return (weights @ variances) * self._pull(0), self._variances(typical)
+
+    def require_moment(self, order: int) -> None:
+        """Refuse a moment that is infinite, or that lies in a tail beyond the lattice."""
+        rank = np.sum(self.gains[0] > 1e-12 * self.gains.max())
+        if isinstance(self.scale, RandomScale) and rank < min(self.dim, order + 1 - self.scale.a):
+            raise ValueError(
+                f"With {rank} independent measurements and a random scale of a = {self.scale.a:g}, "
+                "the posterior's tails are too heavy for this moment. Use quantiles of its draws."
+            )
 
     def mean(self) -> np.ndarray:
         """For one ellipsoid, the mean of x for each row."""

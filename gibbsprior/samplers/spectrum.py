@@ -66,14 +66,16 @@ class FourierSpectrum:
             for gram in (forward_gram, prior_gram)
         )
         # Below this, dividing by an amplitude would only magnify rounding errors.
-        self.amplitudes[self.amplitudes < 1e-12 * self.amplitudes.max()] = 0
+        self.amplitudes[self.amplitudes < 1e-9 * self.amplitudes.max()] = 0
         self.dim, self.gains = forward.shape[1], self.amplitudes / self.stiffness
         self.log_det = -float(np.log(self.stiffness).sum())
 
     def project(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        back = self._hartley(self.forward.adjoint_rows(y))
-        r = back / np.where(self.amplitudes > 0, self.amplitudes, np.inf)
-        return r, np.maximum((y**2).sum(axis=-1) - (r**2).sum(axis=-1), 0)
+        divisors = np.where(self.amplitudes > 0, self.amplitudes, np.inf)
+        r = self._hartley(self.forward.adjoint_rows(y)) / divisors
+        # At low noise ‖y‖² − ‖r‖² would be all rounding.
+        residual = y - self.forward.apply_rows(self._hartley(r / divisors))
+        return r, (residual**2).sum(axis=-1)
 
     def to_signal(self, z: np.ndarray) -> np.ndarray:
         return self._hartley(z / self.stiffness)

@@ -86,3 +86,16 @@ def test_a_random_scale_has_its_conditional_law(rng):
     draws = gp.Posterior(prior, rng.normal(size=(2, 5)), [40, 10], 1.0).sample().posterior
     ratios = (3 + prior.gauges(draws["x"].values)) / draws["scale"].values
     assert_follows(ratios.ravel(), stats.gamma(7).cdf)
+
+
+def test_fourier_evidence_tends_to_the_prior_density_at_low_noise(rng):
+    images = rng.normal(size=(20, 16, 16)).cumsum(axis=1)
+    prior = gp.fit(images, "stationary")
+    evidence = gp.Posterior(prior, 1.0, images[0], 1e-8).log_evidence()
+    assert evidence.value == pytest.approx(prior.log_density(images[0]), abs=1e-4)
+
+
+def test_an_infinite_covariance_is_refused():
+    prior = gp.GibbsPrior(gp.LpBall(2, 2), scale=gp.RandomScale(0.5, 0.5))
+    with pytest.raises(ValueError, match="too heavy"):
+        gp.Posterior(prior, [[1, 0.5]], [1], 1).covariance()

@@ -38,6 +38,13 @@ CASES = {
         [(0, 3), (0, 1)],
         lambda x: stats.norm.logpdf(Y, x @ A.T, [1, 2, 0.5]).sum(axis=-1),
     ),
+    "partly bounded": (
+        1.0,
+        ([-np.inf, 1], [2, np.inf]),
+        "nuts",
+        [(-10, 2), (1, 12)],
+        lambda x: stats.norm.logpdf(Y, x @ A.T).sum(axis=-1),
+    ),
     "poisson": (
         gp.PoissonCounts(0.1),
         (0, None),
@@ -68,7 +75,7 @@ def test_against_quadrature(case, x64):
         assert_within_errors(
             evidence.value, truth.log_mass - inside, np.hypot(evidence.stderr, 1e-4)
         )
-    if "unknown" not in case:
+    if case in ("correlated", "boxed", "poisson"):
         for x in points[:2]:
             joint = log_density(posterior.model, (), {}, {"x": x})[0]
             assert joint == pytest.approx(PRIOR.log_density(x) + log_likelihood(x))
