@@ -1,6 +1,6 @@
 """Effective samples per second of ``Posterior.sample()`` beside NUTS, on the same posteriors.
 
-    python benchmarks/samplers.py            # about 20 minutes; writes docs/benchmarks/samplers.md
+    python benchmarks/samplers.py            # about 25 minutes; writes docs/benchmarks/samplers.md
 
 Each sampler runs in a new process. With ``--keep DIR``, finished runs are kept and not repeated.
 """
@@ -26,14 +26,13 @@ OURS = "gibbsprior"
 CASES = [
     # label, builder, (size, noise, seed), targets for a repeat and a first call
     ("ellipsoid, deconvolution, d = 128", "ellipsoid", (128, 0.02, 0), (200, 20)),
-    ("ellipsoid, deconvolution, d = 200", "ellipsoid", (200, 0.05, 1), (200, 20)),
+    ("ellipsoid, deconvolution, d = 96", "ellipsoid", (96, 0.05, 1), (200, 20)),
     ("union of 16, d = 63, m = 16, a draw of the prior", "union", (16, 0.01, 0, True), (200, 20)),
     ("union of 16, d = 63, m = 16, a real patch", "union", (16, 0.01, 0), (200, 20)),
-    ("union of 16, d = 63, m = 24, a real patch", "union", (24, 0.03, 1), (200, 20)),
     ("ℓ1, compressed sensing, d = 256, m = 64", "sparse", (256, 0.02, 0), (10, 5)),
-    ("ℓ1, compressed sensing, d = 400, m = 100", "sparse", (400, 0.05, 1), (10, 5)),
+    ("ℓ1, compressed sensing, d = 160, m = 40", "sparse", (160, 0.05, 1), (10, 5)),
     ("total variation, deconvolution, d = 128", "total_variation", (128, 0.02, 0), (5, 3)),
-    ("total variation, deconvolution, d = 200", "total_variation", (200, 0.05, 1), (5, 3)),
+    ("total variation, deconvolution, d = 96", "total_variation", (96, 0.05, 1), (5, 3)),
     ("convex `CustomBody`, ill-conditioned A, d = 128", "custom", (128, 0.01, 0), (2, 2)),
     ("convex `CustomBody`, ill-conditioned A, d = 80", "custom", (80, 0.003, 1), (2, 2)),
 ]

@@ -73,6 +73,23 @@ def rounding_factor(body: StarBody) -> np.ndarray:
     return factor * body.dim / body.gauge_rows(colored(factor, rng.standard_normal(shape))).mean()
 
 
+@remembered
+def longest_reach(body: StarBody) -> float:
+    """The largest ‖z‖ with Lz in the body that a short descent finds, for a dense factor L."""
+    factor, rng = rounding_factor(body), np.random.default_rng(0)
+    z = rng.standard_normal((_LEAST_COUNT, body.dim))
+    # Arms often lie along the axes.
+    axes = np.linalg.inv(factor).T[: _LEAST_COUNT // 4]
+    z[: 2 * len(axes)] = np.vstack([axes, -axes])
+    least = math.inf
+    for step in np.geomspace(0.5, 0.002, 30):
+        z /= np.linalg.norm(z, axis=1, keepdims=True)
+        gauges, gradients = gauges_in_blocks(body, colored(factor, z))
+        least, sideways = min(least, gauges.min()), gradients @ factor - gauges[:, None] * z
+        z -= step * sideways / (np.linalg.norm(sideways, axis=1, keepdims=True) + 1e-300)
+    return 1 / least
+
+
 def traced_rounding_factor(body: StarBody) -> Array:
     """``rounding_factor`` for use inside a trace, where the body's arrays may have no values."""
     start, shape = _start(body.dim)

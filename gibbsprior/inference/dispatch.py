@@ -102,14 +102,12 @@ SAMPLERS = {
         ),
         Sampler(
             "gibbs",
-            "Gaussian noise and a sum of norms of groups of Wx; with bounds, W is not a wavelet",
+            "Gaussian noise and a sum of norms of groups of Wx; large wavelet priors take no bounds",
             has_gibbs,
             _markov(gibbs_chains),
             warmup=400,
             most_thinning=16,
             chains=gibbs_chains,
-            # Bounds rule out its factorisations, which an ill-conditioned small problem needs.
-            suits=lambda problem: problem.box.is_everything or ellipsoids.is_matrix_free(problem),
         ),
         Sampler(
             "nuts",

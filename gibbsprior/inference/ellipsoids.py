@@ -1,11 +1,12 @@
 """A problem's ellipsoids: its prior, its prior's parts, or a stand-in for its prior."""
 
 import math
+from dataclasses import replace
 
 import jax
 import numpy as np
 
-from gibbsprior.bodies.rounding import DENSE_LIMIT, rounding_factor
+from gibbsprior.bodies.rounding import DENSE_LIMIT, longest_reach, rounding_factor
 from gibbsprior.bodies.structure import EllipsoidUnion
 from gibbsprior.inference.problem import Problem
 from gibbsprior.operators.base import Operator
@@ -19,6 +20,7 @@ SVD_LIMIT = 4096
 """The largest dimension for which an exact sampler is worth a dense factorisation."""
 
 _ALWAYS_DENSE = 400
+_COVERING_BUDGET = 12
 
 
 def fits_densely(problem: Problem, limit: int) -> bool:
@@ -90,7 +92,8 @@ def has_union_proposal(problem: Problem) -> bool:
 
 
 @remembered
-def _part_spectra(problem: Problem) -> tuple[list[Spectrum], EllipsoidUnion]:
+def part_spectra(problem: Problem) -> tuple[list[Spectrum], EllipsoidUnion]:
+    """The factorisation for each part of the union, and the union."""
     union, forward = ellipsoid_union(problem), dense_forward(problem)
     assert union is not None
     return [DenseSpectrum.of(forward, ellipsoid_factor(W)) for W in union.whiteners], union
@@ -98,7 +101,7 @@ def _part_spectra(problem: Problem) -> tuple[list[Spectrum], EllipsoidUnion]:
 
 def union_proposal(problem: Problem, y: np.ndarray) -> UnionProposal:
     """The mixture of the parts' posteriors of x − center."""
-    spectra, union = _part_spectra(problem)
+    spectra, union = part_spectra(problem)
     return UnionProposal(
         spectra, union.whiteners, union.soft, problem.scale, problem.about_center(y)
     )
@@ -111,6 +114,7 @@ class StandIn:
     """
 
     def __init__(self, problem: Problem, y: np.ndarray) -> None:
+        self.problem = problem
         self.weights, targets = problem.likelihood.gaussian_stand_in(y)
         self.y = self.weights * problem.about_center(targets) * problem.observed
         self.spectrum = (
@@ -119,6 +123,27 @@ class StandIn:
             else _spectrum(problem, self.weights)
         )
         self.posterior = EllipsoidPosterior([self.spectrum], problem.scale, self.y)
+
+    def covering_draws(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Draws of x − center with the ellipsoid dilated to cover the body, to reach every mode."""
+        factor, spectrum = covering_factor(self.problem), self.spectrum
+        wide = replace(spectrum, gains=factor * spectrum.gains, basis=factor * spectrum.basis)
+        return EllipsoidPosterior([wide], self.problem.scale, self.y).draw(rng, count)["x"]
+
+    def coordinates(self, x: np.ndarray) -> np.ndarray:
+        """Values of x − center, in the spectrum's basis."""
+        return x @ np.linalg.inv(self.spectrum.basis).T
+
+
+def covering_factor(problem: Problem) -> float:
+    """The dilate of the stand-in's ellipsoid that holds the arms of a non-convex body.
+
+    The path between the two is √d·log(dilate) long, which limits the dilate in high dimension.
+    """
+    if problem.body.convexity().holds is not False:
+        return 1.0
+    reach = longest_reach(problem.body) * math.sqrt(problem.dim + 1)
+    return float(np.clip(reach, 1, math.exp(_COVERING_BUDGET / math.sqrt(problem.dim))))
 
 
 def has_stand_in(problem: Problem) -> bool:

@@ -8,6 +8,7 @@ from gibbsprior.inference.starts import dispersed_starts
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix, invertible
 from gibbsprior.results.memo import remembered
+from gibbsprior.samplers.bounces import BoxBounces
 from gibbsprior.samplers.chains import Kernel
 from gibbsprior.samplers.cholesky import DataCholesky, PrecisionCholesky
 from gibbsprior.samplers.ellipsoid import Draws
@@ -26,7 +27,7 @@ def has_gibbs(problem: Problem) -> bool:
     penalty = group_sum(problem)
     if penalty is None or not problem.likelihood.is_gaussian:
         return False
-    return problem.box.is_everything or _has_local_bound(penalty)
+    return problem.box.is_everything or not is_matrix_free(problem) or _has_local_bound(penalty)
 
 
 def _has_local_bound(penalty: GroupSum) -> bool:
@@ -50,7 +51,7 @@ def gibbs_kernel(problem: Problem) -> LatentGaussian:
     """The kernel for x − center."""
     penalty = group_sum(problem)
     assert penalty is not None
-    build = _matrix_free if is_matrix_free(problem) or not problem.is_gaussian else _factorised
+    build = _matrix_free if is_matrix_free(problem) else _factorised
     to_signal, forward, rows, move = build(problem, penalty)
     return LatentGaussian(
         forward,
@@ -71,12 +72,18 @@ def _factorised(problem: Problem, penalty: GroupSum) -> Coordinates:
         to_signal = invertible("W", triangle).inverse()
     forward = to_signal.adjoint_rows(dense_forward(problem))
     count = len(forward)
-    move: GaussianMove
     # A matrix product runs about three times as fast as a factorisation of equal operation count.
-    if orthonormal is None and 2 * count**2 * dim + count**3 < dim**3:
+    is_cheaper = 2 * count**2 * dim + count**3 < dim**3
+    # In Q, nearly noiseless data would round the prior away from A's null space.
+    is_safer = count < dim and np.median(abs(forward).max(axis=0)) > 1e5
+    move: GaussianMove
+    if orthonormal is None and problem.box.is_everything and (is_cheaper or is_safer):
         move = DataCholesky(forward)
     else:
-        move = PrecisionCholesky(forward.T @ forward, orthonormal)
+        move = matrix = PrecisionCholesky(forward.T @ forward, orthonormal)
+        if not problem.box.is_everything:
+            walls = problem.box.about(problem.center)
+            move = BoxBounces(matrix, invertible("W", to_signal.dense()), *walls)
     rows = Scaling(1.0, (dim,)) if orthonormal is None else Matrix(orthonormal)
     return to_signal, Matrix(forward), rows, move
 

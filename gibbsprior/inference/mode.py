@@ -1,4 +1,4 @@
-"""The posterior's highest point."""
+"""The posterior's highest point, with a random scale or noise level held at its posterior mean."""
 
 import warnings
 
@@ -10,11 +10,14 @@ from jax.tree_util import Partial
 from scipy.optimize import Bounds
 
 from gibbsprior.inference import ellipsoids
+from gibbsprior.inference.dispatch import choose_sampler
 from gibbsprior.inference.problem import Problem
+from gibbsprior.inference.runs import Block, Plan, stream
 from gibbsprior.inference.starts import rough_solution
 from gibbsprior.results.errors import ConvergenceWarning
 from gibbsprior.results.precision import Array, in_float64, to_jax
 from gibbsprior.samplers import bfgs
+from gibbsprior.samplers.ellipsoid import ellipsoid_mode
 from gibbsprior.samplers.groups import GroupSum
 from gibbsprior.samplers.majorization import union_modes
 from gibbsprior.samplers.multipliers import minimize_penalized, minimize_smooth
@@ -22,21 +25,29 @@ from gibbsprior.samplers.multipliers import minimize_penalized, minimize_smooth
 _BFGS_LIMIT = 512
 _RANDOM_STARTS = 7
 _LARGE_STEPS = 20_000
+_WEIGHT_DRAWS = 200
 
 
 @in_float64
-def find_modes(problem: Problem, y: np.ndarray, seed: int) -> np.ndarray:
-    """The mode for each row of standardised y."""
-    if ellipsoids.exact_spectrum(problem) is not None:
-        return problem.center + ellipsoids.exact_posterior(problem, y).mode()[0]
-    if ellipsoids.has_union_proposal(problem):
-        proposal, forward = ellipsoids.union_proposal(problem, y), ellipsoids.dense_forward(problem)
-        x, converged = union_modes(proposal, forward, problem.about_center(y))
-        x = x + problem.center
-    elif ellipsoids.fits_densely(problem, _BFGS_LIMIT):
-        x, converged = _small_modes(problem, y, np.random.default_rng(seed))
+def find_modes(block: Block, seed: int) -> np.ndarray:
+    """The minimiser of weight·gauge + misfit for each row of the block."""
+    problem, y, weights = block.problem, block.y, _gauge_weights(block, seed)
+    spectrum = ellipsoids.exact_spectrum(problem)
+    if spectrum is not None or ellipsoids.has_union_proposal(problem):
+        # Dividing x and y by the weight turns it into 1.
+        scaled = problem.about_center(y) / weights[:, None]
+        if spectrum is not None:
+            x, converged = ellipsoid_mode(spectrum, scaled)[0], np.ones(len(y), bool)
+        else:
+            spectra, union = ellipsoids.part_spectra(problem)
+            forward = ellipsoids.dense_forward(problem)
+            x, converged = union_modes(spectra, union.whiteners, union.soft, forward, scaled)
+        x = problem.center + weights[:, None] * x
     else:
-        solved = [_large_mode(problem, row) for row in y]
+        if ellipsoids.fits_densely(problem, _BFGS_LIMIT):
+            solved = _small_modes(problem, y, weights, np.random.default_rng(seed))
+        else:
+            solved = [_large_mode(problem, *pair) for pair in zip(y, weights, strict=True)]
         x, converged = (np.array(part) for part in zip(*solved, strict=True))
     if not converged.all():
         warnings.warn(
@@ -45,32 +56,56 @@ def find_modes(problem: Problem, y: np.ndarray, seed: int) -> np.ndarray:
             ConvergenceWarning,
             stacklevel=4,
         )
-    # The gauge's kink makes the centre a mode of its own, which a descent may only approach.
-    center = np.broadcast_to(problem.box.clip(problem.center), x.shape)
-    energies = problem.potential_rows(np.stack([center, x]), y)
-    return np.where((energies[0] <= energies[1])[:, None], center, x)
+    if spectrum is not None:
+        return x
+    # The gauge's kink can make the centre the mode, which a descent only approaches.
+    pair = np.stack([np.broadcast_to(problem.box.clip(problem.center), x.shape), x])
+    values = weights * problem.body.gauge_rows(pair - problem.center) + problem.misfit_rows(pair, y)
+    return np.where((values[0] <= values[1])[:, None], *pair)
+
+
+def _gauge_weights(block: Block, seed: int) -> np.ndarray:
+    """E[1/scale] / E[noise precision] under each row's posterior, from a short run.
+
+    With the scale integrated out instead, the density's highest point is nearly always a spike
+    at the prior's centre that holds no mass.
+    """
+    problem, sums = block.problem, np.zeros((2, len(block.y)))
+    if not (problem.scale.is_random or problem.level.is_random):
+        return np.ones(len(block.y))
+    sampler = choose_sampler(problem)
+    draws = _WEIGHT_DRAWS if sampler.warmup else 10 * _WEIGHT_DRAWS
+    for _, _, found in stream([block], Plan(sampler, draws, 2, seed, sampler.warmup, 1), None):
+        sums[0] += problem.scale.slope(found["gauge"], problem.dim).sum(axis=(0, 1))
+        noise = found.get("noise", np.full(found["gauge"].shape, problem.likelihood.unit))
+        sums[1] += ((problem.likelihood.unit / noise) ** 2).sum(axis=(0, 1))
+    return sums[0] / sums[1]
+
+
+def _objective(problem: Problem, y: Array, weight: Array, x: Array) -> Array:
+    return weight * problem.body.point_gauge(x - problem.center) + problem.misfit(x, y)
 
 
 def _small_modes(
-    problem: Problem, y: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+    problem: Problem, y: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> list[tuple[Array, Array]]:
     stand_in = ellipsoids.StandIn(problem, y)
     starts = stand_in.posterior.mean()[None]
     if problem.body.convexity().holds is False:
-        starts = np.concatenate([starts, stand_in.posterior.draw(rng, _RANDOM_STARTS)["x"]])
+        starts = np.concatenate([starts, stand_in.covering_draws(rng, _RANDOM_STARTS)])
     spread = np.sqrt(stand_in.posterior.coordinate_moments()[1])
     sd = np.sqrt(spread**2 @ stand_in.spectrum.basis.T**2)
     # A start on a kink or on a bound has no gradient to follow.
     starts = problem.center + starts + 1e-3 * sd * rng.standard_normal(starts.shape)
-    starts = problem.box.mirror(starts)
+    starts = problem.box.mirror(starts).swapaxes(0, 1)
     shared = to_jax((problem, stand_in.spectrum.basis))
-    solved = [_descend(*shared, spread[i], sd[i], starts[:, i], y[i]) for i in range(len(y))]
-    return np.array([x for x, _ in solved]), np.array([converged for _, converged in solved])
+    rows = zip(spread, sd, starts, y, weights, strict=True)
+    return [_descend(*shared, *map(np.asarray, row)) for row in rows]
 
 
 @eqx.filter_jit
 def _descend(
-    problem: Problem, basis: Array, spread: Array, sd: Array, starts: Array, y: Array
+    problem: Problem, basis: Array, spread: Array, sd: Array, starts: Array, y: Array, weight: Array
 ) -> tuple[Array, Array]:
     def descend(start: Array) -> tuple[Array, Array, Array]:
         def objective(z: Array) -> Array:
@@ -78,7 +113,7 @@ def _descend(
             inside = problem.box.clip(x)
             # Leaving the box gains nothing and costs something, so the minimum is inside it.
             excess = 0 if problem.box.is_everything else abs(x - inside) @ (1 / sd)
-            return problem.potential(inside, y) + excess
+            return _objective(problem, y, weight, inside) + excess
 
         z, value, converged = bfgs.minimize(objective, jnp.zeros_like(start))
         return problem.box.clip(start + basis @ (spread * z)), value, converged
@@ -88,26 +123,24 @@ def _descend(
     return points[best], converged[best]
 
 
-def _large_mode(problem: Problem, y: np.ndarray) -> tuple[np.ndarray, bool]:
+def _large_mode(problem: Problem, y: np.ndarray, weight: float) -> tuple[Array, Array]:
     # The search runs on z = (x − center)/unit, so that it does not depend on the signal's units.
     (start,), ((unit,),) = rough_solution(problem, y[None])
     box, (lower, upper) = problem.box, problem.box.about(problem.center)
     # The margin keeps Poisson rates off zero.
     bounds = None if box.is_everything else Bounds(lower / unit + 1e-9, upper / unit)
     start = (box.clip(problem.center + start) - problem.center) / unit
-    penalty, arguments = ellipsoids.group_sum(problem), to_jax((problem, y, np.asarray(unit)))
+    penalty = ellipsoids.group_sum(problem)
+    smooth_weight = np.asarray(weight) if penalty is None else None
+    smooth = Partial(_scaled_objective, *to_jax((problem, y, smooth_weight, np.asarray(unit))))
     if penalty is None:
-        z, converged = minimize_smooth(Partial(_potential, *arguments), start, bounds, _LARGE_STEPS)
+        z, converged = minimize_smooth(smooth, start, bounds, _LARGE_STEPS)
     else:
-        penalty = GroupSum(penalty.operator.scaled(unit), penalty.blocks)
-        smooth = Partial(_misfit_energy, *arguments)
-        z, converged = minimize_penalized(smooth, penalty, problem.scale, start, bounds)
+        penalty = GroupSum(penalty.operator.scaled(weight * unit), penalty.blocks)
+        z, converged = minimize_penalized(smooth, penalty, start, bounds)
     return box.clip(problem.center + unit * z), converged
 
 
-def _potential(problem: Problem, y: Array, unit: Array, z: Array) -> Array:
-    return problem.potential(problem.center + unit * z, y)
-
-
-def _misfit_energy(problem: Problem, y: Array, unit: Array, z: Array) -> Array:
-    return problem.level.energy(problem.misfit(problem.center + unit * z, y), problem.half_count)
+def _scaled_objective(problem: Problem, y: Array, weight: Array, unit: Array, z: Array) -> Array:
+    x = problem.center + unit * z
+    return problem.misfit(x, y) if weight is None else _objective(problem, y, weight, x)

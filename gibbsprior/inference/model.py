@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 _STARTS = 64
 
 
+class _Bounded(dist.ImproperUniform):
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        raise NotImplementedError("A prior with bounds has no direct draws. Give samples of x.")
+
+
 def run_model(posterior: Posterior, y: np.ndarray | None) -> None:
     """The sites "x" and "y". ``y`` has the flat layout of ``Measurements.values``."""
     prior, measurements = posterior.prior.without_estimated_volume(), posterior.measurements
@@ -29,13 +34,11 @@ def run_model(posterior: Posterior, y: np.ndarray | None) -> None:
     if posterior.box.is_everything:
         x = numpyro.sample("x", prior.expand(stack).to_event(len(stack)))
     else:
-        flat = dist.ImproperUniform(
-            posterior.box.support(prior.event_shape), (), stack + prior.event_shape
-        )
+        flat = _Bounded(posterior.box.support(prior.event_shape), (), stack + prior.event_shape)
         x = numpyro.sample("x", flat)
         numpyro.factor("prior", prior.log_prob(x).sum())
     prediction = jax.vmap(to_jax(posterior.operator).apply)(jnp.reshape(x, (-1, prior.body.dim)))
-    observed = measurements.observed if y is None else ~np.isnan(y)
+    observed = np.ones(measurements.values.shape, bool) if y is None else ~np.isnan(y)
     observed, prediction = measurements.unstack(observed), measurements.unstack(prediction)
     law = posterior.likelihood.distribution(prediction, observed)
     values = None if y is None else to_jax(measurements.unstack(np.nan_to_num(y)))

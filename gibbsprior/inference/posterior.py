@@ -175,13 +175,11 @@ class Posterior:
         return NumPyroKernel(chosen, block, self.prior.event_shape)
 
     def map(self, seed: int = 0) -> np.ndarray:
-        """The posterior's mode, with any random scale or noise level integrated out.
+        """The posterior's mode, with a random scale or noise level held at its posterior mean.
 
-        Where the posterior is not log-concave, it is the best of several local searches.
+        For a body that is not convex, it is the best of several local searches.
         """
-        return self._signals(
-            lambda block: find_modes(block.problem, block.y, integer("seed", seed, 0))
-        )
+        return self._signals(lambda block: find_modes(block, integer("seed", seed, 0)))
 
     def mean(self) -> np.ndarray:
         """The exact posterior mean, where the "exact" sampler applies."""

@@ -82,10 +82,6 @@ class Problem(eqx.Module):
         """Minus the log posterior, up to a constant."""
         return self.scale.energy(gauge, self.dim) + self.level.energy(misfit, self.half_count)
 
-    def potential(self, x: Array, y: Array) -> Array:
-        """The energy of one signal, in JAX, ignoring the box."""
-        return self.energy(self.body.point_gauge(x - self.center), self.misfit(x, y))
-
     def potential_rows(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The energy along the last axis, in NumPy, ignoring the box."""
         return self.energy(self.body.gauge_rows(x - self.center), self.misfit_rows(x, y))

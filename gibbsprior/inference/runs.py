@@ -1,7 +1,6 @@
 """Drives a sampler over a stack of measurements, and hands on the draws in pieces."""
 
 import copy
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +15,7 @@ from gibbsprior.samplers.ellipsoid import Draws
 from gibbsprior.samplers.running import RunningMoments
 
 _MOST_DRAWS = 250
-_DRAWS_PER_MEMORY = 4
+_DRAWS_PER_MEMORY = 2
 _LARGE = 2**14
 _KEPT_PATTERNS = 8
 
@@ -106,7 +105,7 @@ def _warm_up(run: Run, block: Block, plan: Plan, bar: tqdm) -> float:
 def _thinning(memory: float, blocks: list[Block], sampler: Sampler) -> int:
     entries = sum(len(block.rows) * block.problem.dim for block in blocks)
     most = sampler.most_thinning if entries < _LARGE else min(sampler.most_thinning, 2)
-    return int(np.clip(math.ceil(memory / _DRAWS_PER_MEMORY), 1, most))
+    return int(np.clip(round(memory / _DRAWS_PER_MEMORY), 1, most))
 
 
 def _completed(draws: Draws, problem: Problem, rng: np.random.Generator) -> Draws:

@@ -32,11 +32,15 @@ def rough_solution(problem: Problem, y: np.ndarray) -> tuple[np.ndarray, np.ndar
         image = weights * forward.apply_rows(descent)
         size = _squares(descent) / np.maximum(_squares(image), 1e-300)
         x, residual = x + size * descent, residual - size * image
-    typical = problem.scale.slope(0.0, 0)
     probe = np.random.default_rng(0).standard_normal((1, problem.dim))
-    prior_size = problem.dim / (typical * problem.body.gauge_rows(probe))
+    gain = np.sqrt(_squares(weights * forward.apply_rows(probe)) / problem.dim)
     # Where there are no data, the prior's own size is the only length.
-    return x, np.where(size > 0, np.sqrt(size), prior_size)
+    gain = (
+        gain
+        if gain > 0
+        else problem.scale.slope(0.0, 0) * problem.body.gauge_rows(probe) / problem.dim
+    )
+    return x, np.ones((len(y), 1)) / gain
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:

@@ -65,16 +65,19 @@ def summarize(posterior: Posterior, plan: Plan, level: float, progress: bool | N
     entries = 8 * stack + _WORKING_ENTRIES * plan.chains // 4
     require_memory("The summary", (entries, dim), "Split the stack, or use fewer chains.")
     fields: Draws = {}
-    divergences = 0
+    divergences, rhats, sizes = 0, [], []
     for _, pieces in groupby(stream(posterior.blocks(), plan, progress), lambda p: p[0].rows[0]):
         signal = RunningSignal(plan)
-        extras: Draws = {}
+        others: dict[str, RunningMoments] = {}
         for block, _, draws in pieces:  # noqa: B007 (the block is used after the loop)
             signal.update(draws["x"])
             divergences += int(np.sum(draws.get("diverging", 0)))
-            for name in {"scale", "noise"} & set(draws):
-                share = draws[name].sum(axis=(0, 1)) / (plan.chains * plan.draws)
-                extras[name] = extras.get(name, 0) + share
+            for name in {"lp", "scale", "noise"} & set(draws):
+                others.setdefault(name, RunningMoments(plan.draws)).update(draws[name])
+        for moments in (signal.moments, *others.values()):
+            rhats.append(moments.rhat().max())
+            sizes.append(moments.effective_size().min())
+        extras = {name: moments.mean() for name, moments in others.items() if name != "lp"}
         found = signal.result(level)
         for name in ("lower", "upper"):
             found[name] = block.problem.box.clip(found[name])
@@ -84,7 +87,7 @@ def summarize(posterior: Posterior, plan: Plan, level: float, progress: bool | N
                 -1, *shape
             )
     if plan.sampler.warmup:
-        worst = Diagnosis(fields["rhat"].max(), fields["ess"].min(), divergences)
+        worst = Diagnosis(np.max(rhats), np.min(sizes), divergences)
         worst.warn(plan.chains, plan.draws)
     arrays = {name: posterior.measurements.unstack(values) for name, values in fields.items()}
     return Summary(level=level, sampler=plan.sampler.name, **arrays)

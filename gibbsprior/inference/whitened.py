@@ -1,11 +1,13 @@
 """Any posterior, in unbounded coordinates where it is roughly standard normal."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.bodies.lp import lp_norm
-from gibbsprior.inference.ellipsoids import StandIn, has_stand_in, is_matrix_free
+from gibbsprior.inference.ellipsoids import StandIn, covering_factor, has_stand_in, is_matrix_free
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.starts import rough_solution
 from gibbsprior.operators.base import Operator, Scaling
@@ -14,7 +16,7 @@ from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import Kernel, State
 from gibbsprior.samplers.ellipsoid import Draws
 from gibbsprior.samplers.nuts import Nuts
-from gibbsprior.samplers.tempering import Tempering, rung_count
+from gibbsprior.samplers.tempering import Tempering, first_ladder
 
 
 class Whitened(eqx.Module):
@@ -27,11 +29,13 @@ class Whitened(eqx.Module):
         problem: The problem.
         basis: The linear part.
         gains: That diagonal, where it gives the true misfit too; ``data`` then holds "r", "rest".
+        covering: For tempering, the dilate of that ellipsoid at the easy end of the ladder.
     """
 
     problem: Problem
     basis: Operator
     gains: Array | None
+    covering: Array = None
 
     def potential(self, z: Array, data: State) -> Array:
         _, gauge, misfit, log_slope = self._terms(z, data)
@@ -39,7 +43,7 @@ class Whitened(eqx.Module):
 
     def tempered(self, z: Array, data: State) -> tuple[Array, Array]:
         _, gauge, misfit, log_slope = self._terms(z, data)
-        problem, round_gauge = self.problem, lp_norm(self.coordinates(z, data), 2)
+        problem, round_gauge = self.problem, lp_norm(self.coordinates(z, data), 2) / self.covering
         easy = problem.energy(round_gauge, misfit)
         return easy - log_slope, problem.energy(gauge, misfit) - easy
 
@@ -95,9 +99,8 @@ def _whitened_starts(
         return target, rng.standard_normal((count, *x.shape)), data
     stand_in = StandIn(problem, y)
     target, data = whiten(problem, stand_in, y)
-    x = problem.box.clip(problem.center + stand_in.posterior.draw(rng, count)["x"]) - problem.center
-    coordinates = x @ np.linalg.inv(stand_in.spectrum.basis).T
-    return target, (coordinates - data["location"]) / data["spread"], data
+    x = problem.box.clip(problem.center + stand_in.covering_draws(rng, count)) - problem.center
+    return target, (stand_in.coordinates(x) - data["location"]) / data["spread"], data
 
 
 def nuts_chains(
@@ -113,10 +116,8 @@ def tempering_chains(
     problem: Problem, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> tuple[Kernel, Draws, Draws]:
     """As ``nuts_chains``, with a ladder of points in each chain."""
-    rungs = rung_count(problem.dim)
-    target, z, data = _whitened_starts(problem, y, chains * rungs, rng, dense=True)
-    return (
-        Tempering(target),
-        Tempering.init(z.reshape(chains, rungs, *z.shape[1:]).swapaxes(1, 2)),
-        data,
-    )
+    covering = covering_factor(problem)
+    ladder = first_ladder(problem.dim, covering)
+    target, z, data = _whitened_starts(problem, y, chains * len(ladder), rng, dense=True)
+    state = Tempering.init(z.reshape(chains, len(ladder), *z.shape[1:]).swapaxes(1, 2), ladder)
+    return Tempering(replace(target, covering=np.asarray(covering))), state, data

@@ -170,10 +170,9 @@ def from_function(name: str, function: Any, shape: tuple[int, ...] | None) -> Fu
     def measure(x: Array) -> Array:
         return jnp.asarray(function(x))
 
-    compiled = jax.jit(functools.partial(call_detached, measure))
     try:
         with jax.core.eval_context():
-            images = np.stack([compiled(probe.reshape(shape)) for probe in probes])
+            images = np.stack([call_detached(measure, probe.reshape(shape)) for probe in probes])
     except (TypeError, ValueError, IndexError) as error:
         raise TypeError(
             f"{name} must be a JAX function from a float64 signal of shape {shape} to one array, "

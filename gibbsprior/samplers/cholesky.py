@@ -38,9 +38,13 @@ class PrecisionCholesky(GaussianMove):
     def noise_size(self, dim: int) -> int:
         return dim
 
-    def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
+    def factor(self, v: Array, precision: Array) -> Array:
+        """The lower Cholesky factor of Q."""
         prior = jnp.diag(1 / v) if self.rows is None else (self.rows.T / v) @ self.rows
-        factor = _cholesky(precision * self.gram + prior)
+        return _cholesky(precision * self.gram + prior)
+
+    def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
+        factor = self.factor(v, precision)
         half = solve_triangular(factor, precision * data["pull"], lower=True)
         return _overrelax(
             z, solve_triangular(factor, half + _NOISE_GAIN * noise, lower=True, trans=1)

@@ -101,7 +101,7 @@ class EllipsoidPosterior:
         """For one ellipsoid, z's mean and its variance at the typical v, each (stack, dim)."""
         variances, weights = self._variances(self.v), self.weights[0]
         typical = np.exp(weights @ np.log(self.v))
-        return (weights @ variances) * self._pull(0), self._variances(typical)
+        return (weights @ variances) * self._pull(), self._variances(typical)
 
     def require_moment(self, order: int) -> None:
         """Refuse a moment that is infinite, or that lies in a tail beyond the lattice."""
@@ -120,46 +120,39 @@ class EllipsoidPosterior:
         """For one ellipsoid, the covariance of x for each row."""
         to_signal, variances = self.spectra[0].to_signal, self._variances(self.v)
         basis, covariances = to_signal(np.eye(self.dim)), []
-        for weights, pull in zip(self.weights[0], self._pull(0), strict=True):
+        for weights, pull in zip(self.weights[0], self._pull(), strict=True):
             average = weights @ variances
             shifts = to_signal((variances - average) * pull * np.sqrt(weights)[:, None])
             covariances.append(basis.T @ (average[:, None] * basis) + shifts.T @ shifts)
         return np.stack(covariances)
 
-    def mode(self, part: int = 0) -> tuple[np.ndarray, np.ndarray]:
-        """The highest point under one ellipsoid alone, and its energy, for each row.
-
-        It is the centre, or a ridge solution whose variance v equals ‖z‖/slope(‖z‖).
-        """
-        gains, r, dim = self.gains[part], self.r[part], self.dim
-        # Past these values of log v the ridge path has reached its ends.
-        top = -2 * math.log(gains.max() or 1)
-        grid = np.arange(top - 36, top + 60, 0.25)
-        v = np.exp(grid)[:, None]
-        kept = v * gains**2 / (1 + v * gains**2)
-        norms = np.sqrt(r**2 @ (v * gains / (1 + v * gains**2)).T ** 2)
-        energies = self.scale.energy(norms, dim) + r**2 @ (1 - kept).T ** 2 / 2
-        best = grid[energies.argmin(axis=1)]
-        low, high = best - 0.25, best + 0.25
-        for _ in range(48):
-            middle = (low + high) / 2
-            z = gains * r / (np.exp(-middle)[:, None] + gains**2)
-            norm = np.linalg.norm(z, axis=1)
-            falling = np.exp(middle) * self.scale.slope(norm, dim) < norm
-            low, high = np.where(falling, middle, low), np.where(falling, high, middle)
-        energy = self.scale.energy(norm, dim) + ((gains * z - r) ** 2).sum(axis=1) / 2
-        at_center = self.scale.energy(0 * norm, dim) + (r**2).sum(axis=1) / 2
-        z[at_center <= energy + 1e-14 * abs(energy)] = 0
-        x = self.spectra[part].to_signal(np.pad(z, ((0, 0), (0, dim - len(gains)))))
-        return x, np.minimum(energy, at_center) + self.rest[part] / 2
-
     def _variances(self, v: np.ndarray) -> np.ndarray:
         gains = np.pad(self.gains[0], (0, self.dim - self.gains.shape[1]))
         return 1 / (1 / v[:, None] + gains**2)
 
-    def _pull(self, part: int) -> np.ndarray:
-        pull = self.gains[part] * self.r[part]
+    def _pull(self) -> np.ndarray:
+        pull = self.gains[0] * self.r[0]
         return np.pad(pull, ((0, 0), (0, self.dim - pull.shape[1])))
+
+
+def ellipsoid_mode(spectrum: Spectrum, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The minimiser of gauge + ‖Ax − y‖²/2, and the minimum, for each row of y.
+
+    It is the centre, or else the ridge solution z whose variance v equals ‖z‖.
+    """
+    gains, (r, rest) = spectrum.gains, spectrum.project(y)
+    pull = np.linalg.norm(gains * r, axis=1, keepdims=True)
+    # ‖z‖/v falls as v grows, from the pull at v = 0.
+    low = np.full(pull.shape, -2 * math.log(gains.max() or 1) - 60)
+    high = low + 260
+    for _ in range(60):
+        middle = (low + high) / 2
+        z = gains * r / (np.exp(-middle) + gains**2)
+        is_short = np.exp(middle) < np.linalg.norm(z, axis=1, keepdims=True)
+        low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
+    z = np.where(pull > 1, z, 0)
+    energy = np.linalg.norm(z, axis=1) + (((gains * z - r) ** 2).sum(axis=1) + rest) / 2
+    return spectrum.to_signal(np.pad(z, ((0, 0), (0, spectrum.dim - len(gains))))), energy
 
 
 class IndependentRun:

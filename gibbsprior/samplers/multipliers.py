@@ -14,7 +14,6 @@ import scipy.optimize
 
 from gibbsprior.results.precision import Array, to_jax
 from gibbsprior.samplers.groups import GroupSum
-from gibbsprior.samplers.scale import ScaleLaw
 
 Smooth = Callable[[Array], Array]
 """A callable pytree."""
@@ -40,26 +39,19 @@ def minimize_smooth(
 
 
 def minimize_penalized(
-    smooth: Smooth,
-    penalty: GroupSum,
-    scale: ScaleLaw,
-    start: np.ndarray,
-    bounds: scipy.optimize.Bounds | None,
+    smooth: Smooth, penalty: GroupSum, start: np.ndarray, bounds: scipy.optimize.Bounds | None
 ) -> tuple[np.ndarray, bool]:
-    """A minimiser of smooth(x) + scale.energy(penalty.gauge(x)), and whether it converged."""
-    penalty, x, dim = to_jax(penalty), start, len(start)
+    """A minimiser of smooth(x) + penalty.gauge(x), and whether it converged."""
+    penalty, x = to_jax(penalty), start
     dual, previous = np.zeros(penalty.operator.shape[0]), np.inf
     _, gauge, _, _ = _assess(smooth, penalty, x, dual, np.asarray(1.0))
-    typical = max(float(gauge), 1e-6 / float(scale.slope(float(gauge), dim))) / penalty.count
+    typical = max(float(gauge), 1e-6) / penalty.count
     for index in range(_ROUNDS):
-        # A random scale's energy is concave in the gauge, so its tangent lies above it.
-        weight = np.asarray(scale.slope(float(gauge), dim), float)
         stiffness = np.asarray(min(1.5**index, 100) / typical)
-        envelope = _Envelope(smooth, penalty, dual, weight, stiffness)
-        x, _ = minimize_smooth(envelope, x, bounds, _STEPS)
+        x, _ = minimize_smooth(_Envelope(smooth, penalty, dual, stiffness), x, bounds, _STEPS)
         dual, gauge, slack, rest = _assess(smooth, penalty, x, dual, stiffness)
-        value = float(rest + scale.energy(gauge, dim))
-        if max(float(weight * slack), abs(previous - value)) < _GAP * dim:
+        value = float(rest + gauge)
+        if max(float(slack), abs(previous - value)) < _GAP * len(x):
             return x, True
         previous = value
     return x, False
@@ -69,13 +61,12 @@ class _Envelope(eqx.Module):
     smooth: Smooth
     penalty: GroupSum
     dual: Array
-    weight: Array
     stiffness: Array
 
     def __call__(self, x: Array) -> Array:
         norms = self.penalty.norms(self.stiffness * self.penalty.operator.apply(x) + self.dual)
         huber = jnp.where(norms < 1, norms**2 / 2, norms - 0.5)
-        return self.smooth(x) + self.weight / self.stiffness * huber.sum()
+        return self.smooth(x) + huber.sum() / self.stiffness
 
 
 @eqx.filter_jit

@@ -21,9 +21,11 @@ _GOAL = 0.7
 _MOST_STEPS = 32
 
 
-def rung_count(dim: int) -> int:
-    """The length of the ladder; the gap between its ends grows as √dim."""
-    return min(5 + round(math.sqrt(dim) / 1.5), 24)
+def first_ladder(dim: int, covering: float) -> np.ndarray:
+    """The target's weight on each rung, where the easy end is ``covering`` times too wide."""
+    length = math.log(covering) + 1e-6
+    rungs = min(5 + round(math.sqrt(dim) * (0.7 + 0.8 * length)), 24)
+    return np.expm1(length * np.linspace(0, 1, rungs)) / math.expm1(length)
 
 
 class Tempering(Kernel):
@@ -32,13 +34,13 @@ class Tempering(Kernel):
     target: Target
 
     @staticmethod
-    def init(z: np.ndarray) -> State:
+    def init(z: np.ndarray, ladder: np.ndarray) -> State:
         """States at points of shape (..., rungs, dim)."""
         zero = np.zeros(z.shape[:-1])
         return initial_tuning(z) | {
             "z": z,
             "step_size": zero + z.shape[-1] ** -0.25,
-            "ladder": zero + np.linspace(0, 1, z.shape[-2]),
+            "ladder": zero + ladder,
             "refusals": zero[..., 1:],
             "acceptance_rate": zero[..., 0],
             "swap_rate": zero[..., 0],

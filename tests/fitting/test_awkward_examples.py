@@ -119,7 +119,7 @@ def test_a_mapped_file_is_read_in_blocks(rng, tmp_path, monkeypatch, family, com
     whole = gp.fit(X, family, components=components)
     monkeypatch.setattr(problem, "POOL_ROWS", 1500)
     monkeypatch.setattr("gibbsprior.learning.examples._BLOCK_ROWS", 500)
-    monkeypatch.setattr("gibbsprior.learning.examples._MOST_THREADS", 2)
+    monkeypatch.setattr("gibbsprior.learning.examples._BLOCKS_IN_FLIGHT", 2)
     tracemalloc.start()
     streamed = gp.fit(np.load(tmp_path / "x.npy", mmap_mode="r"), family, components=components)
     peak = tracemalloc.get_traced_memory()[1]

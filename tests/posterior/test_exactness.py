@@ -62,7 +62,16 @@ def test_separate_modes_get_their_unequal_weights(sampler):
     weight = truth.expect(lambda x: x[:, 1] > 2)
     gap = truth.expect(lambda x: abs(x[:, 1] - 2) < 0.5)
     assert gap < 1e-3 < 0.1 < weight < 0.45
-    truth.assert_matches(posterior.sample(2500, sampler=sampler).posterior["x"].values)
+    for seed in (0, 1):
+        draws = posterior.sample(2500, sampler=sampler, seed=seed).posterior["x"].values
+        truth.assert_matches(draws)
+
+
+def test_annealed_evidence_finds_a_mode_far_along_an_arm():
+    union = gp.SoftUnion(CROSS)
+    posterior, truth = plane_problem(gp.CustomBody(lambda x: union.point_gauge(x), 2))
+    evidence = posterior.log_evidence()
+    assert_within_errors(evidence.value, truth.log_mass, np.hypot(evidence.stderr, 1e-3))
 
 
 def overlapping_union(dim, rng):

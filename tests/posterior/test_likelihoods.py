@@ -30,18 +30,18 @@ CASES = {
         lambda x: stats.multivariate_normal(Y, COVARIANCE).logpdf(x @ A.T),
     ),
     "unknown": (gp.UnknownNoise(0.5, 3), None, "gibbs", WIDE, student),
-    "unknown, bounded": (gp.UnknownNoise(0.5, 3), (None, 2.5), "nuts", [(-25, 2.5)] * 2, student),
+    "unknown, bounded": (gp.UnknownNoise(0.5, 3), (None, 2.5), "gibbs", [(-25, 2.5)] * 2, student),
     "boxed": (
         [1, 2, 0.5],
         (0, [3, 1]),
-        "nuts",
+        "gibbs",
         [(0, 3), (0, 1)],
         lambda x: stats.norm.logpdf(Y, x @ A.T, [1, 2, 0.5]).sum(axis=-1),
     ),
     "partly bounded": (
         1.0,
         ([-np.inf, 1], [2, np.inf]),
-        "nuts",
+        "gibbs",
         [(-10, 2), (1, 12)],
         lambda x: stats.norm.logpdf(Y, x @ A.T).sum(axis=-1),
     ),
@@ -67,8 +67,11 @@ def test_against_quadrature(case, x64):
     np.testing.assert_allclose(posterior.log_likelihood(points), log_likelihood(points))
     assert posterior.log_likelihood_ceiling() >= log_likelihood(truth.points).max()
     truth.assert_matches(posterior.draws(2000))
-    mode = posterior.map()
-    assert PRIOR.log_density(mode) + log_likelihood(mode) >= truth.log_density.max() - 1e-9
+    if case in ("unknown, bounded", "partly bounded"):
+        truth.assert_matches(posterior.sample(2000, sampler="nuts").posterior["x"].values)
+    if "unknown" not in case:
+        mode = posterior.map()
+        assert PRIOR.log_density(mode) + log_likelihood(mode) >= truth.log_density.max() - 1e-9
     if case in ("correlated", "unknown", "poisson"):
         inside = Plane(PRIOR, lambda x: 0, box).log_mass if bounds else 0
         evidence = posterior.log_evidence()
@@ -186,7 +189,9 @@ def test_the_model_leaves_y_unobserved_on_request():
 
 
 @pytest.mark.parametrize(("y", "scale"), [(Y, None), (-Y, gp.RandomScale(9, 8))])
-def test_gibbs_with_bounds_matches_quadrature(y, scale):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_gibbs_with_bounds_matches_quadrature(y, scale, is_large, monkeypatch):
+    monkeypatch.setattr("gibbsprior.inference.gibbs.is_matrix_free", lambda problem: is_large)
     prior = gp.GibbsPrior(gp.LpBall(2, 1), [1, 0.5], scale=scale)
     posterior = gp.Posterior(prior, A, y, 1.0, bounds=(0, [3, 1]))
     truth = Plane(prior, posterior.log_likelihood, [(0, 3), (0, 1)])
@@ -202,3 +207,40 @@ def test_bounded_images_take_gibbs_and_stay_inside(rng):
     # With m at the walls the identity E[(x − m)·∇U] = d has no boundary term.
     misfit_slope = (x - posterior.measurements.values[0]) / 0.1**2
     assert_chain_mean(prior.body.gauge_rows(x) + (x * misfit_slope).sum(axis=-1), 576)
+
+
+def test_non_negative_compressed_sensing_mixes_at_low_noise(rng):
+    A = rng.normal(size=(8, 20))
+    y = A[:, :3].sum(axis=1)
+    posterior = gp.Posterior(gp.GibbsPrior(gp.LpBall(20, 1)), A, y, 1e-3, bounds=(0, None))
+    x = posterior.draws()
+    assert_chain_mean((x * (1 + (x @ A.T - y) @ A / 1e-6)).sum(axis=-1), 20)
+
+
+def test_nearly_noiseless_measurements(rng):
+    A, y = rng.normal(size=(5, 6)), rng.normal(size=5)
+    x = gp.Posterior(gp.GibbsPrior(gp.LpBall(6, 1)), A, y, 1e-9).draws()
+    assert_chain_mean(((x @ A.T - y) / 1e-9) ** 2, np.ones(5))
+
+
+@pytest.mark.parametrize(
+    ("y", "noise", "bounds", "expected"),
+    [
+        # The Laplace prior against a far-off truncated Gaussian, and against many counts.
+        (-1.0, 0.01, (0, None), 1 + 0.01**2 / 2 + stats.norm.logsf(100.01)),
+        (1e4, gp.PoissonCounts(), (0, None), -10_001 * np.log(2)),
+    ],
+)
+def test_annealed_evidence_far_from_the_stand_in(y, noise, bounds, expected):
+    posterior = gp.Posterior(gp.GibbsPrior(gp.LpBall(1, 1)), [[1.0]], [y], noise, bounds=bounds)
+    evidence = posterior.log_evidence()
+    assert_within_errors(evidence.value, expected, evidence.stderr)
+
+
+def test_annealed_evidence_with_a_poor_guess_at_the_noise(rng):
+    prior, y = gp.GibbsPrior(gp.LpBall(1, 1)), 2 + rng.normal(size=6)
+    posterior = gp.Posterior(prior, np.ones((6, 1)), y, gp.UnknownNoise(1e-4))
+    x = np.linspace(-20, 20, 40_001)[:, None]
+    mass = integrate.trapezoid(np.exp(prior.log_density(x) + posterior.log_likelihood(x)), dx=1e-3)
+    evidence = posterior.log_evidence()
+    assert_within_errors(evidence.value, np.log(mass), evidence.stderr)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import optimize, sparse
 from sklearn.linear_model import Lasso
+from tolerances import assert_within_errors
 
 import gibbsprior as gp
 from gibbsprior.samplers.flow import flow
@@ -55,3 +56,19 @@ def test_the_chebyshev_flow_keeps_the_variance_at_low_and_high_noise(duration, x
     f, g = (flow(lambda x: eigenvalues * x, *pair, duration) for pair in [(one, zero), (zero, one)])
     np.testing.assert_allclose((1 - eigenvalues * f) ** 2 + eigenvalues * g**2, 1, atol=2e-5)
     np.testing.assert_allclose(1 - eigenvalues * f, np.cos(duration * eigenvalues**0.5), atol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(16,), (24, 24)])
+def test_an_inferred_weight_keeps_a_clear_step(shape, rng):
+    truth = np.broadcast_to(np.arange(shape[-1]) >= shape[-1] // 2, shape) * 0.6
+    y = truth + 0.1 * rng.standard_normal(shape)
+    mode = gp.Posterior(gp.total_variation_prior(shape), 1.0, y, 0.1).map()
+    assert np.linalg.norm(mode - truth) < np.linalg.norm(y - truth)
+
+
+def test_a_random_scale_is_held_at_its_posterior_mean(rng):
+    body, y = gp.LpBall(30, 2), 2 * rng.normal(size=30)
+    posterior = gp.Posterior(gp.GibbsPrior(body, scale=gp.RandomScale(1, 1e-3)), 1.0, y, 1.0)
+    rates = 1 / posterior.sample(seed=1).posterior["scale"].values
+    shrinkage = np.linalg.norm(y) - np.linalg.norm(posterior.map())
+    assert_within_errors(shrinkage, rates.mean(), rates.std() * np.sqrt(2 / rates.size))

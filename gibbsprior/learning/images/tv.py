@@ -7,8 +7,8 @@ from gibbsprior.learning.images.training import Learned, Training
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.samplers.scale import RandomScale
 
-# Above b the law of the scale falls as 1/s² in any units, and weighs as much as one more pixel.
-_VAGUE_SCALE = (1.0, 1e-30)
+# Above b the logarithm of the scale is nearly uniform, so no units are preferred.
+_VAGUE_SCALE = (0.01, 1e-30)
 
 
 def total_variation_prior(

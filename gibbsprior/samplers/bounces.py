@@ -1,0 +1,67 @@
+"""A move for a small Gaussian truncated to a box: exact Hamiltonian motion (Pakman and Paninski).
+
+Between walls each entry swings as a sinusoid about the mean, so the next impact has a formula.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import ndtr
+
+from gibbsprior.operators.matrix import Invertible
+from gibbsprior.results.precision import Array
+from gibbsprior.samplers.chains import State
+from gibbsprior.samplers.cholesky import PrecisionCholesky
+from gibbsprior.samplers.latent_gaussian import GaussianMove
+
+_MOST_BOUNCES = 3000
+
+
+class BoxBounces(GaussianMove):
+    """The move, for bounds on x = to_signal(z). They may be infinite."""
+
+    matrix: PrecisionCholesky
+    to_signal: Invertible
+    lower: Array
+    upper: Array
+
+    def noise_size(self, dim: int) -> int:
+        return dim + 1
+
+    def allows(self, z: Array) -> Array:
+        x = self.to_signal.apply(z)
+        return ((self.lower <= x) & (x <= self.upper)).all()
+
+    def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
+        factor = self.matrix.factor(v, precision)
+        root = solve_triangular(factor, self.to_signal.matrix.T, lower=True).T
+        mean = root @ solve_triangular(factor, precision * data["pull"], lower=True)
+        covariance, low, high = root @ root.T, self.lower - mean, self.upper - mean
+
+        def bounce(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            gap, velocity, left, count = state
+            times = jnp.minimum(_impact(gap, velocity, low), _impact(-gap, -velocity, -high))
+            wall = times.argmin()
+            time = jnp.minimum(times[wall], left)
+            cos, sin = jnp.cos(time), jnp.sin(time)
+            gap, velocity = cos * gap + sin * velocity, cos * velocity - sin * gap
+            velocity -= 2 * velocity[wall] / covariance[wall, wall] * covariance[wall]
+            return gap, velocity, left - time, count + 1
+
+        # Data that press hard on a wall cause many impacts, which only a short flight survives.
+        luck = ndtr(noise[0])
+        duration = jnp.where(luck < 0.3, 2 * jnp.exp(30 * (luck - 0.3)), 1 + 1.5 * luck)
+        start = (self.to_signal.apply(z) - mean, root @ noise[1:], duration, 0)
+        gap, _, left, _ = jax.lax.while_loop(
+            lambda state: (state[2] > 0) & (state[3] < _MOST_BOUNCES), bounce, start
+        )
+        moved = self.to_signal.inverse_matrix @ jnp.clip(mean + gap, self.lower, self.upper)
+        # The reverse flight has as many impacts, so giving up on both keeps detailed balance.
+        return jnp.where(left > 0, z, moved)
+
+
+def _impact(gap: Array, velocity: Array, wall: Array) -> Array:
+    """When gap·cos t + velocity·sin t next falls through ``wall``."""
+    ratio = wall / jnp.hypot(gap, velocity)
+    time = jnp.arctan2(velocity, gap) + jnp.arccos(jnp.clip(ratio, -1, 1))
+    return jnp.where(ratio > -1, jnp.maximum(time, 0), jnp.inf)
