@@ -102,7 +102,7 @@ SAMPLERS = {
         ),
         Sampler(
             "gibbs",
-            "Gaussian noise and a sum of norms of groups of Wx; large wavelet priors take no bounds",
+            "Gaussian noise and a sum of group norms of Wx; large wavelet priors take no bounds",
             has_gibbs,
             _markov(gibbs_chains),
             warmup=400,
