@@ -50,6 +50,8 @@ nav:
       - case-studies/convergence.md
       - case-studies/paper_figures.md
   - Benchmarks:
+      - benchmarks/samplers.md
+      - benchmarks/imaging.md
       - benchmarks/fitting.md
       - benchmarks/image_priors.md
       - benchmarks/volume.md

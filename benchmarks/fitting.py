@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import sklearn
-from machine import hardware
+from pages import hardware, table
 from sklearn.mixture import GaussianMixture
 
 import gibbsprior as gp
@@ -58,10 +58,6 @@ def with_error(values):
     return f"{values.mean():,.2f} ± {values.std(ddof=1) / np.sqrt(len(values)):,.2f}"
 
 
-def table(header, rows):
-    return ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
-
-
 def comparison(title, training, tests, components):
     rows, scores, seconds = [], {}, {}
     for name, train in models(components).items():
@@ -74,7 +70,7 @@ def comparison(title, training, tests, components):
     leads = [with_error(a - b) for a, b in zip(scores[ours], scores[peer], strict=True)]
     speed = f"{seconds[peer] / seconds[ours]:.1f} times as fast"
     rows.append(["**union with a random scale over the mixture**", *leads, speed, "paired"])
-    return [title, "", *table(["model", *tests, "seconds", "remark"], rows), ""]
+    return [title, "", table(["model", *tests, "seconds", "remark"], rows), ""]
 
 
 def patches(count, names=datasets.TRAINING, seed=0):
@@ -124,7 +120,7 @@ def scaling(quick):
             rows.append([f"{count:,}", *figures, with_error(prior.log_density(test))])
     header = ["patches", "seconds", "µs per patch", "peak MiB allocated", "held out"]
     title = f"A union of {components} with a random scale, from a memory-mapped file"
-    return [title, "", *table(header, rows), ""]
+    return [title, "", table(header, rows), ""]
 
 
 SECTIONS = {section.__name__: section for section in (photographs, digits, spectra, scaling)}

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from imaging import table
-from machine import hardware
+from pages import hardware, table
 from scipy import fft, optimize
 from skimage import color, data
 from sklearn.datasets import load_sample_image

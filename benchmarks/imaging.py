@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from machine import hardware
 from numpyro.diagnostics import effective_sample_size
+from pages import hardware, table
 from scipy import fft
 from skimage import data, transform
 
@@ -112,11 +112,6 @@ def measure(folder, sampler):
         | dict(zip(("sd low", "sd", "sd high"), np.percentile(ratios, (1, 50, 99)), strict=True))
         | {"least": ess.min(), "psnr": -10 * np.log10((error**2).mean())}
     )
-
-
-def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
 
 def speed_row(size, sampler, row, ours):

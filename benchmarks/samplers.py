@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import problems
 from baselines import BASELINES, run_baseline
-from machine import hardware
+from pages import hardware
 
 import gibbsprior as gp
 from gibbsprior.inference import arviz_compat

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from machine import hardware
+from pages import hardware
 
 import gibbsprior as gp
 

@@ -1,4 +1,4 @@
-"""The hardware that a benchmark ran on."""
+"""What the benchmarks' pages share: the hardware line, and Markdown tables."""
 
 import os
 import platform
@@ -13,3 +13,8 @@ def hardware():
     named = re.search(r"model name\s*: (.+)", details.read_text()) if details.exists() else None
     processor = named[1] if named else platform.processor()
     return f"{os.cpu_count()} cores of {processor}, JAX on {jax.default_backend().upper()}"
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
