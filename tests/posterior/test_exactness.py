@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pytest
 from posterior_checks import Plane, assert_calibrated, assert_virial
 from scipy import stats
@@ -177,3 +178,10 @@ def test_the_checks_fail_for_a_sampler_of_a_narrower_prior(rng):
     y = A @ prior.center
     with pytest.raises(AssertionError):
         assert_virial(prior, A, y, 0.7, gp.Posterior(narrow, A, y, 0.7).draws(3000))
+
+
+def test_a_projection_by_ray_integrals_has_an_exact_posterior():
+    prior = gp.project(dist.Gumbel(np.zeros(2), np.array([1.0, 2.0])))
+    posterior = gp.Posterior(prior, np.eye(2), [1.0, -1.0], 0.7)
+    truth = Plane(prior, posterior.log_likelihood, [(-4, 6), (-6, 4)], 100)
+    truth.assert_matches(posterior.sample(500, 2, warmup=150).posterior["x"].values)

@@ -220,3 +220,15 @@ def test_batched_factorisations_never_run_side_by_side(rng):
     stack = run(gp.LpBall(63, 1), "gibbs")
     assert not stack.is_serial
     assert stack.advance(20, 1)["x"].shape == (2, 20, 20, 63)
+
+
+def test_a_forward_function_compiles_nothing_for_new_measurements(caplog):
+    prior = gp.GibbsPrior(gp.LpBall(6, 2))
+
+    def forward(x):
+        return jax.numpy.cumsum(x)[::2]
+
+    gp.Posterior(prior, forward, np.zeros(3), 1.0).draws(10)
+    with jax.log_compiles(), caplog.at_level("WARNING"):
+        gp.Posterior(prior, forward, np.ones(3), 1.0).draws(10)
+    assert "Compiling" not in caplog.text
