@@ -151,6 +151,11 @@ def has_stand_in(problem: Problem) -> bool:
     return fits_densely(problem, DENSE_LIMIT)
 
 
+def prefers_stand_in(problem: Problem) -> bool:
+    """Whether a sampler that can do without ``StandIn`` should still pay for its matrices."""
+    return has_stand_in(problem) and not is_matrix_free(problem)
+
+
 def _spectrum(problem: Problem, weights: np.ndarray) -> DenseSpectrum:
     penalty = group_sum(problem)
     if penalty is None:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gibbsprior.inference.ellipsoids import StandIn, has_stand_in, is_matrix_free
+from gibbsprior.inference.ellipsoids import StandIn, prefers_stand_in
 from gibbsprior.inference.problem import Problem
 
 _ITERATIONS = 8
@@ -12,7 +12,7 @@ def dispersed_starts(
     problem: Problem, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Values of x − center, of shape (chains, stack, dim), that ignore the bounds."""
-    if has_stand_in(problem) and not is_matrix_free(problem):
+    if prefers_stand_in(problem):
         return StandIn(problem, y).posterior.draw(rng, chains)["x"]
     x, resolution = rough_solution(problem, y)
     return x + resolution * rng.standard_normal((chains, *x.shape))
@@ -34,12 +34,9 @@ def rough_solution(problem: Problem, y: np.ndarray) -> tuple[np.ndarray, np.ndar
         x, residual = x + size * descent, residual - size * image
     probe = np.random.default_rng(0).standard_normal((1, problem.dim))
     gain = np.sqrt(_squares(weights * forward.apply_rows(probe)) / problem.dim)
-    # Where there are no data, the prior's own size is the only length.
-    gain = (
-        gain
-        if gain > 0
-        else problem.scale.slope(0.0, 0) * problem.body.gauge_rows(probe) / problem.dim
-    )
+    if gain == 0:
+        # With no data, the prior's own size is the only length.
+        gain = problem.scale.slope(0.0, 0) * problem.body.gauge_rows(probe) / problem.dim
     return x, np.ones((len(y), 1)) / gain
 
 

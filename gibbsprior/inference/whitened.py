@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.bodies.lp import lp_norm
-from gibbsprior.inference.ellipsoids import StandIn, covering_factor, has_stand_in, is_matrix_free
+from gibbsprior.inference.ellipsoids import StandIn, covering_factor, prefers_stand_in
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.starts import rough_solution
 from gibbsprior.operators.base import Operator, Scaling
@@ -107,8 +107,7 @@ def nuts_chains(
     problem: Problem, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> tuple[Kernel, Draws, Draws]:
     """The kernel, the chains' first states, and the data for each row of y."""
-    dense = has_stand_in(problem) and not is_matrix_free(problem)
-    target, z, data = _whitened_starts(problem, y, chains, rng, dense)
+    target, z, data = _whitened_starts(problem, y, chains, rng, prefers_stand_in(problem))
     return Nuts(target), Nuts.init(z), data
 
 
