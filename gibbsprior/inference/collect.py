@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from gibbsprior.inference.posterior import Posterior
 
 _UNKNOWNS = ("x", "scale", "noise")
-_SETTINGS = ("seed", "warmup", "thin")
+_SETTINGS = ("seed", "warmup", "thin", "joins")
 
 
 def collect(posterior: Posterior, plan: Plan, progress: bool | None, extra: int = 0) -> Draws:
@@ -106,7 +106,7 @@ def to_arviz(
     attributes["inference_library"] = "gibbsprior"
     datasets = {name: _dataset(group, attributes) for name, group in groups.items()}
     if plan.sampler.warmup:
-        datasets["sampler_state"] = _state_dataset(posterior, plan)
+        datasets["sampler_state"] = _state_dataset(plan.state)
     result = arviz_compat.container(datasets)
     result.attrs.update(attributes)
     return result
@@ -127,14 +127,11 @@ def _dataset(variables: dict[str, Any], attributes: dict[str, Any]) -> Any:
     return xarray.Dataset(variables, {axis: np.arange(n) for axis, n in sizes.items()}, attributes)
 
 
-def _state_dataset(posterior: Posterior, plan: Plan) -> Any:
+def _state_dataset(state: Draws) -> Any:
     import xarray
 
-    order = np.argsort(np.concatenate([block.rows for block in posterior.blocks()]))
-    states = list(plan.states.values())
-    arrays = {name: np.hstack([state[name] for state in states])[:, order] for name in states[0]}
     return xarray.Dataset(
-        {name: (("chain", "stack", *_axes(name, a.shape[2:])), a) for name, a in arrays.items()}
+        {name: (("chain", "stack", *_axes(name, a.shape[2:])), a) for name, a in state.items()}
     )
 
 
@@ -143,8 +140,10 @@ def continuation(posterior: Posterior, earlier: Any, draws: int) -> Plan:
     try:
         groups = arviz_compat.groups_of(earlier)
         attributes, x = groups["posterior"].attrs, groups["posterior"]["x"].values
-        seed, warmup, thin = (int(attributes[name]) for name in _SETTINGS)
-        plan = Plan(SAMPLERS[attributes["sampler"]], draws, len(x), seed, warmup, thin, x.shape[1])
+        # A result without "joins" ran each block by itself.
+        seed, warmup, thin, joins = (int(({"joins": 1} | attributes)[name]) for name in _SETTINGS)
+        sampler = SAMPLERS[attributes["sampler"]]
+        plan = Plan(sampler, draws, len(x), seed, warmup, thin, x.shape[1], joins)
         state = groups["sampler_state"] if plan.sampler.warmup else {}
         y, lp = groups["observed_data"]["y"].values, groups["sample_stats"]["lp"].values
     except (AttributeError, KeyError):
@@ -163,8 +162,4 @@ def continuation(posterior: Posterior, earlier: Any, draws: int) -> Plan:
         raise ValueError(
             "These draws come from another posterior: its prior, A, y or noise differs."
         )
-    states = {
-        index: {name: state[name].values[:, block.rows] for name in state}
-        for index, block in enumerate(posterior.blocks())
-    }
-    return replace(plan, states=states)
+    return replace(plan, state={name: state[name].values.copy() for name in state})

@@ -22,7 +22,9 @@ Chains = Callable[[Problem, np.ndarray, int, np.random.Generator], tuple[Kernel,
 class Run(Protocol):
     """Chains in progress. Their "x" is x − center."""
 
-    state: Draws
+    @property
+    def state(self) -> Draws:
+        """What continues the chains, with leading shape (chains, stack)."""
 
     def advance(self, count: int, thin: int) -> Draws:
         """The next draws, with leading shape (chains, count, stack)."""

@@ -1,14 +1,17 @@
 """Drives a sampler over a stack of measurements, and hands on the draws in pieces."""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 import numpy as np
 from tqdm import tqdm
 
 from gibbsprior.inference.dispatch import Run, Sampler, Start
 from gibbsprior.inference.problem import Problem
+from gibbsprior.results import devices
 from gibbsprior.results.precision import BLOCK_ENTRIES
 from gibbsprior.results.progress import progress_bar
 from gibbsprior.samplers.ellipsoid import Draws
@@ -42,7 +45,9 @@ class Plan:
 
     Attributes:
         kept: The draws in each chain of an earlier run that this one continues.
-        states: Each block's last state, which a run both starts from and leaves behind.
+        joins: How many blocks run as one, to give every device work. None leaves it to the run.
+        state: The chains' last states, led by (chains, stack), which a run that continues another
+            starts from, and every run leaves behind.
     """
 
     sampler: Sampler
@@ -52,20 +57,24 @@ class Plan:
     warmup: int
     thin: int | None
     kept: int = 0
-    states: dict[int, Draws] = field(default_factory=dict)
+    joins: int | None = None
+    state: Draws = field(default_factory=dict)
 
 
 def stream(
     blocks: list[Block], plan: Plan, progress: bool | None
 ) -> Iterator[tuple[Block, int, Draws]]:
     """Each block's draws in order, as (block, first draw, arrays led by (chains, count, rows))."""
+    plan.joins = plan.joins or _joins(blocks, plan.chains)
+    blocks, stack = _joined(blocks, plan.joins), sum(len(block.rows) for block in blocks)
     per_block = plan.draws + (0 if plan.kept else plan.warmup)
     with progress_bar(len(blocks) * per_block, plan.sampler.name, progress) as bar:
         for index, block in enumerate(in_turn(blocks)):
             # A Markov kernel's keys follow the time, so only the NumPy samplers need a new stream.
             rng = np.random.default_rng([plan.seed, index, 0 if plan.sampler.chains else plan.kept])
             time = plan.warmup + plan.kept * (plan.thin or 1) if plan.kept else 0
-            start = Start(plan.chains, rng, plan.warmup, time, plan.states.get(index))
+            state = {name: a[:, block.rows] for name, a in plan.state.items()} if time else None
+            start = Start(plan.chains, rng, plan.warmup, time, state)
             run = plan.sampler.start(block.problem, block.y, start)
             if not plan.kept:
                 memory = _warm_up(run, block, plan, bar)
@@ -75,12 +84,35 @@ def stream(
                 draws = run.advance(count, plan.thin or 1)
                 yield block, first, _completed(draws, block.problem, extras_rng)
                 bar.update(count)
-            plan.states[index] = run.state
+            for name, values in run.state.items():
+                if name not in plan.state:
+                    shape = (plan.chains, stack, *values.shape[2:])
+                    plan.state[name] = np.empty(shape, values.dtype)
+                plan.state[name][:, block.rows] = values
+
+
+def _joins(blocks: list[Block], chains: int) -> int:
+    if len(blocks) == 1:
+        return 1
+    # One chain of a large image is work enough for a device.
+    return math.ceil(devices.mesh().size / (chains if blocks[0].problem.dim > _LARGE else 1))
+
+
+def _joined(blocks: list[Block], count: int) -> list[Block]:
+    alike = [list(group) for _, group in groupby(blocks, lambda block: id(block.problem))]
+    return [
+        Block(run[0].problem, np.hstack([b.rows for b in run]), np.vstack([b.y for b in run]))
+        for group in alike
+        for run in (group[start : start + count] for start in range(0, len(group), count))
+    ]
 
 
 def _pieces(total: int, block: Block, plan: Plan) -> Iterator[tuple[int, int]]:
-    size = BLOCK_ENTRIES // (plan.chains * len(block.rows) * block.problem.dim)
-    size = max(min(size, _MOST_DRAWS if plan.sampler.chains else size), 1)
+    entries = plan.chains * len(block.rows) * block.problem.dim
+    if plan.sampler.chains:
+        size = int(np.clip(devices.piece_entries() // entries, 1, _MOST_DRAWS))
+    else:
+        size = max(BLOCK_ENTRIES // entries, 1)
     return ((first, min(size, total - first)) for first in range(0, total, size))
 
 

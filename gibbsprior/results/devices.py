@@ -3,6 +3,8 @@
 Under ``jax.distributed`` every process makes the same call with the same input.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -10,6 +12,8 @@ import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from gibbsprior.results.precision import BLOCK_ENTRIES, in_float64
 
 T = TypeVar("T")
 
@@ -24,10 +28,19 @@ def mesh() -> Mesh:
     return Mesh(jax.devices() if chosen is None else [chosen], (AXIS,))
 
 
+def is_accelerated() -> bool:
+    """Whether the devices are GPUs or the like."""
+    return mesh().devices[0].platform != "cpu"
+
+
+def piece_entries() -> int:
+    """How many numbers to bring back at a time. An accelerator should seldom wait for the host."""
+    return 16 * BLOCK_ENTRIES if is_accelerated() else BLOCK_ENTRIES
+
+
 def is_one_cpu() -> bool:
     """Whether there is nothing to shard over, so that NumPy can save the compilation."""
-    devices = mesh().devices
-    return devices.size == 1 and devices[0].platform == "cpu"
+    return mesh().size == 1 and not is_accelerated()
 
 
 def spread(tree: T) -> T:
@@ -64,3 +77,25 @@ def gather(tree: T) -> T:
         return np.asarray(leaf) if is_here else process_allgather(leaf, tiled=True)
 
     return jax.tree.map(whole, tree)
+
+
+def pays_to_shard(rows: np.ndarray, cost: int) -> bool:
+    """Whether ``cost`` operations on each entry outweigh compiling, and the trip to the devices."""
+    return rows.size >= 2**19 and cost >= 256 and not is_one_cpu()
+
+
+@eqx.filter_jit
+def _map_shards(function: Callable[[Any], Any], rows: jax.Array, over: Mesh) -> jax.Array:
+    whole, cut = PartitionSpec(), PartitionSpec(AXIS)
+    return jax.shard_map(operator.call, mesh=over, in_specs=(whole, cut), out_specs=cut)(
+        function, rows
+    )
+
+
+@in_float64
+def shard_rows(function: Callable[[Any], Any], rows: np.ndarray) -> np.ndarray:
+    """Apply a function of a batch of rows, a share on each device. Pass it as for ``map_rows``."""
+    # Powers of two keep the number of compiled shapes small.
+    count = mesh().size << ((len(rows) - 1) // mesh().size).bit_length()
+    padded = np.resize(rows, (count, *rows.shape[1:]))
+    return gather(_map_shards(replicate(function), spread(padded), mesh()))[: len(rows)]

@@ -26,14 +26,12 @@ def one_blas_thread(wanted: bool = True) -> AbstractContextManager[object]:
     return _controller().limit(limits=1 if wanted else None)
 
 
-def on_all_cores(
-    function: Callable[[S], T], items: Sequence[S], least: int = 1, wanted: bool = True
-) -> list[T]:
-    """``function`` of each item, in order, on one thread for each core but at least ``least``.
+def on_all_cores(function: Callable[[S], T], items: Sequence[S], wanted: bool = True) -> list[T]:
+    """``function`` of each item, in order, on one thread for each core.
 
     With ``wanted=False`` it stays on the caller's thread.
     """
-    workers = min(len(items), max(_cores(), least))
+    workers = min(len(items), _cores())
     if workers <= 1 or not wanted:
         return [function(item) for item in items]
     with one_blas_thread(), ThreadPoolExecutor(workers) as pool:

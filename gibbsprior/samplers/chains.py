@@ -1,33 +1,28 @@
-"""Runs a Markov kernel's chains on every core or device, in bounded pieces."""
+"""Runs a Markov kernel's chains, sharded over the devices, in bounded pieces."""
 
 import abc
 import math
 from functools import partial
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, subjaxprs
+from jax.sharding import Mesh, PartitionSpec
 
-from gibbsprior.results.precision import Array, in_float64, to_jax, to_numpy
+from gibbsprior.results import devices
+from gibbsprior.results.precision import Array, in_float64, to_jax
 from gibbsprior.results.threads import on_all_cores
 from gibbsprior.samplers.ellipsoid import Draws
 
 State = dict[str, Array]
 
-_BUFFER_ENTRIES = 2**19
-_LAPACK = {
-    "cholesky",
-    "eig",
-    "eigh",
-    "geqrf",
-    "householder_product",
-    "lu",
-    "qr",
-    "svd",
-    "triangular_solve",
-}
+_CPU_BUFFER = 2**19
+_MOST_BUFFERED = 256
+_LAPACK = {"cholesky", "eig", "eigh", "geqrf", "householder_product", "lu", "qr", "svd"}
+_LAPACK.add("triangular_solve")
 
 
 class Kernel(eqx.Module):
@@ -42,37 +37,81 @@ class Kernel(eqx.Module):
         """The draw that a state stands for, with its statistics."""
 
 
+class Lanes(NamedTuple):
+    """One chain for one measurement in each row. A lane that only pads the rest is idle."""
+
+    state: State
+    data: State
+    key: Array
+    is_idle: Array
+
+
+class Layout(NamedTuple):
+    """How one compiled call is laid out.
+
+    Attributes:
+        mesh: The devices.
+        width: The lanes in a call, over all devices.
+        capacity: The most draws that a call returns for each lane.
+        in_step: Whether a device's lanes move together. That fills an accelerator, but on a CPU
+            only turns each chain's loops into masks.
+    """
+
+    mesh: Mesh
+    width: int
+    capacity: int
+    in_step: bool
+
+    @staticmethod
+    def of(lanes: int, entries: int) -> "Layout":
+        """The layout for lanes whose largest array has this many entries."""
+        mesh, in_step = devices.mesh(), devices.is_accelerated()
+        if devices.is_one_cpu():
+            # One CPU device has many cores, which narrow calls from several threads fill.
+            each = 1 if lanes < 32 else int(np.clip(2048 // entries, 1, 16))
+        else:
+            each = math.ceil(lanes / mesh.size)
+        width = each * mesh.size
+        room = devices.piece_entries() // width if in_step else _CPU_BUFFER // each
+        return Layout(mesh, width, int(np.clip(room // entries, 1, _MOST_BUFFERED)), in_step)
+
+
 def _advance_chain(
-    kernel: Kernel, state: State, data: State, lane: Array, schedule: Array, capacity: int
+    kernel: Kernel, lane: Lanes, schedule: Array, layout: Layout
 ) -> tuple[State, State]:
     # The schedule is an argument, so that one compilation serves warm-up and any run length.
-    seed, start, count, thin, warmup = schedule
-    key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), lane)
+    start, count, thin, warmup = schedule
 
     def step(time: Array, state: State) -> State:
-        return kernel.step(jax.random.fold_in(key, time), state, data, time, warmup)
+        # The generators hash their keys, so counting up from a random one gives new streams.
+        words = lane.key + jnp.array([0, time], jnp.uint32)
+        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+        return kernel.step(key, state, lane.data, time, warmup)
 
     def keep(index: Array, carry: tuple[State, State]) -> tuple[State, State]:
         first = start + index * thin
         state = jax.lax.fori_loop(first, first + thin, step, carry[0])
-        draw = kernel.record(state, data)
+        draw = kernel.record(state, lane.data)
         return state, {name: kept.at[index].set(draw[name]) for name, kept in carry[1].items()}
 
-    shapes = jax.eval_shape(kernel.record, state, data)
-    buffers = {name: jnp.zeros((capacity, *s.shape), s.dtype) for name, s in shapes.items()}
-    return jax.lax.fori_loop(0, count, keep, (state, buffers))
+    shapes = jax.eval_shape(kernel.record, lane.state, lane.data)
+    buffers = {name: jnp.zeros((layout.capacity, *s.shape), s.dtype) for name, s in shapes.items()}
+    count = count if layout.in_step else jnp.where(lane.is_idle, 0, count)
+    return jax.lax.fori_loop(0, count, keep, (lane.state, buffers))
 
 
-@partial(jax.jit, static_argnames="capacity")
+@partial(jax.jit, static_argnames="layout")
 def _advance_lanes(
-    kernel: Kernel, lanes: tuple[State, State, Array], schedule: Array, capacity: int
+    kernel: Kernel, lanes: Lanes, schedule: Array, layout: Layout
 ) -> tuple[State, State]:
-    def advance(lane: tuple[State, State, Array]) -> tuple[State, State]:
-        return _advance_chain(kernel, *lane, schedule, capacity)
+    def on_device(kernel: Kernel, lanes: Lanes, schedule: Array) -> tuple[State, State]:
+        advance = partial(_advance_chain, kernel, schedule=schedule, layout=layout)
+        return jax.vmap(advance)(lanes) if layout.in_step else jax.lax.map(advance, lanes)
 
-    # A CPU gains nothing from vmap, which turns each chain's loops into masks.
-    is_cpu = jax.default_backend() == "cpu"
-    return jax.lax.map(advance, lanes) if is_cpu else jax.vmap(advance)(lanes)
+    whole, cut = PartitionSpec(), PartitionSpec(devices.AXIS)
+    return jax.shard_map(
+        on_device, mesh=layout.mesh, in_specs=(whole, cut, whole), out_specs=cut, check_vma=False
+    )(kernel, lanes, schedule)
 
 
 def _batches_lapack(jaxpr: Jaxpr) -> bool:
@@ -84,13 +123,13 @@ def _batches_lapack(jaxpr: Jaxpr) -> bool:
 
 
 class MarkovRun:
-    """Chains of one kernel for a stack of measurements. Each (chain, row) is a lane.
+    """Chains of one kernel for a stack of measurements. Their states stay on the devices.
 
     Args:
         kernel: The kernel.
         state: Arrays of leading shape (chains, stack).
         data: Arrays of leading shape (stack,).
-        seed: With the lane and the time, it fixes every random number.
+        seed: With the lane and the time, it fixes every random number, whatever the devices.
         time: The number of steps already taken.
         warmup: The time until which the kernel tunes itself.
     """
@@ -99,52 +138,54 @@ class MarkovRun:
     def __init__(
         self, kernel: Kernel, state: Draws, data: Draws, seed: int, time: int, warmup: int
     ) -> None:
-        self.kernel, self.state, self.data = to_jax(kernel), state, data
-        self.seed, self.time, self.warmup = seed, time, warmup
+        self.time, self.warmup = time, warmup
         self.chains, self.stack = next(iter(state.values())).shape[:2]
-        lanes, entries = self.chains * self.stack, max(a[0, 0].size for a in state.values())
-        self.devices = jax.local_devices()
-        if self.devices[0].platform != "cpu":
-            self.width = math.ceil(lanes / len(self.devices))
-        else:
-            self.width = 1 if lanes < 32 else int(np.clip(2048 // entries, 1, 16))
-        self.capacity = int(np.clip(_BUFFER_ENTRIES // (self.width * entries), 1, 256))
-        traced = _advance_lanes.trace(self.kernel, self._lanes(0), np.zeros(5, int), self.capacity)
-        self.is_serial = self.devices[0].platform == "cpu" and _batches_lapack(traced.jaxpr.jaxpr)
+        self._place(kernel, state, data, seed)
+        traced = _advance_lanes.trace(self.kernel, self.groups[0], np.zeros(4, int), self.layout)
+        self.is_serial = not self.layout.in_step and _batches_lapack(traced.jaxpr.jaxpr)
+        if self.is_serial and len(self.layout.mesh.local_devices) > 1:
+            with jax.default_device(self.layout.mesh.local_devices[0]):
+                self._place(kernel, state, data, seed)
+
+    @property
+    def state(self) -> Draws:
+        """The chains' states, with leading shape (chains, stack)."""
+        return self._joined([devices.gather(lanes.state) for lanes in self.groups])
 
     def advance(self, count: int, thin: int) -> Draws:
         """The next draws, with leading shape (chains, count, stack)."""
-        lanes = self.chains * self.stack
-        groups = on_all_cores(
-            lambda start: self._advance_group(start, count, thin),
-            range(0, lanes, self.width),
-            least=len(self.devices),
-            wanted=not self.is_serial,
-        )
+        advance = partial(self._advance_group, count=count, thin=thin)
+        groups = on_all_cores(advance, range(len(self.groups)), wanted=not self.is_serial)
         self.time += count * thin
-        self.state, draws = jax.tree.map(
-            lambda *parts: np.concatenate(parts)[:lanes].reshape(
-                self.chains, self.stack, *parts[0].shape[1:]
-            ),
-            *groups,
-        )
-        return {name: values.swapaxes(1, 2) for name, values in draws.items()}
+        return {name: values.swapaxes(1, 2) for name, values in self._joined(groups).items()}
 
-    def _lanes(self, start: int) -> tuple[State, State, Array]:
-        lane = np.arange(start, start + self.width) % (self.chains * self.stack)
-        chain, row = np.divmod(lane, self.stack)
-        state = {name: values[chain, row] for name, values in self.state.items()}
-        data = {name: values[row] for name, values in self.data.items()}
-        device = self.devices[start // self.width % len(self.devices)]
-        return jax.device_put((state, data, lane), device)
+    def _place(self, kernel: Kernel, state: Draws, data: Draws, seed: int) -> None:
+        count = self.chains * self.stack
+        self.layout = Layout.of(count, max(values[0, 0].size for values in state.values()))
+        self.kernel, self.groups = devices.replicate(to_jax(kernel)), []
+        keys = np.random.default_rng(seed).integers(2**32, size=(count, 2), dtype=np.uint32)
+        for start in range(0, count, self.layout.width):
+            lane = np.arange(start, start + self.layout.width)
+            chain, row = np.divmod(lane % count, self.stack)
+            own_state = {name: values[chain, row] for name, values in state.items()}
+            own_data = {name: values[row] for name, values in data.items()}
+            lanes = Lanes(own_state, own_data, keys[lane % count], lane >= count)
+            self.groups.append(devices.spread(lanes))
+
+    def _joined(self, groups: list[Draws]) -> Draws:
+        def join(*parts: np.ndarray) -> np.ndarray:
+            lanes = np.concatenate(parts)[: self.chains * self.stack]
+            return lanes.reshape(self.chains, self.stack, *lanes.shape[1:])
+
+        return jax.tree.map(join, *groups)
 
     @in_float64
-    def _advance_group(self, start: int, count: int, thin: int) -> tuple[Draws, Draws]:
-        state, data, lane = self._lanes(start)
+    def _advance_group(self, index: int, count: int, thin: int) -> Draws:
         pieces = []
-        for done in range(0, count, self.capacity):
-            size = min(self.capacity, count - done)
-            schedule = np.array([self.seed, self.time + done * thin, size, thin, self.warmup])
-            state, draws = _advance_lanes(self.kernel, (state, data, lane), schedule, self.capacity)
-            pieces.append({name: np.asarray(values)[:, :size] for name, values in draws.items()})
-        return to_numpy(state), jax.tree.map(lambda *p: np.concatenate(p, axis=1), *pieces)
+        for done in range(0, count, self.layout.capacity):
+            size = min(self.layout.capacity, count - done)
+            schedule = np.array([self.time + done * thin, size, thin, self.warmup])
+            state, draws = _advance_lanes(self.kernel, self.groups[index], schedule, self.layout)
+            self.groups[index] = self.groups[index]._replace(state=state)
+            pieces.append({name: a[:, :size] for name, a in devices.gather(draws).items()})
+        return jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *pieces)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import logsumexp
 
+from gibbsprior.results.devices import pays_to_shard, shard_rows
 from gibbsprior.results.precision import CACHED_ENTRIES
 from gibbsprior.results.threads import on_all_cores
 from gibbsprior.samplers.scale import RandomScale, ScaleLaw
@@ -68,20 +69,24 @@ class EllipsoidPosterior:
         members = [np.flatnonzero(part == index) for index in np.unique(part)]
         pieces = [m[start : start + size] for m in members for start in range(0, len(m), size)]
         seeds = rng.integers(2**63, size=len(pieces))
+        is_sharded = parts == 1 and pays_to_shard(draws["x"], self.dim)
 
         def fill(index: int) -> None:
             chosen, own_rng = pieces[index], np.random.Generator(np.random.SFC64(seeds[index]))
-            for name, values in self._given(
-                own_rng, part[chosen[0]], rows[chosen], node[chosen]
-            ).items():
-                draws[name][chosen] = values
+            own = part[chosen[0]]
+            z, draws["misfit"][chosen] = self._given(own_rng, own, rows[chosen], node[chosen])
+            draws["gauge"][chosen] = np.sqrt(np.vecdot(z, z))
+            draws["x"][chosen] = z if is_sharded else self.spectra[own].to_signal(z)
 
         on_all_cores(fill, range(len(pieces)), wanted=draws["x"].size > CACHED_ENTRIES)
+        if is_sharded:
+            draws["x"][:] = shard_rows(self.spectra[0].to_signal, draws["x"])
         return {name: a.reshape(count, stack, *a.shape[1:]) for name, a in draws.items()}
 
     def _given(
         self, rng: np.random.Generator, part: int, rows: np.ndarray, node: np.ndarray
-    ) -> Draws:
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Coordinates given the variance, and their misfit."""
         gains, rank = self.gains[part], self.gains.shape[1]
         r = self.r[part] if self.r.shape[1] == 1 else self.r[part, rows]
         sd = 1 / np.sqrt(1 / self.v[node, None] + gains**2)
@@ -91,11 +96,7 @@ class EllipsoidPosterior:
         informed *= sd
         z[:, rank:] *= np.sqrt(self.v[node, None])
         residual = gains * informed - r
-        return {
-            "x": self.spectra[part].to_signal(z),
-            "gauge": np.sqrt(np.vecdot(z, z)),
-            "misfit": (np.vecdot(residual, residual) + self.rest[part, rows]) / 2,
-        }
+        return z, (np.vecdot(residual, residual) + self.rest[part, rows]) / 2
 
     def coordinate_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """For one ellipsoid, z's mean and its variance at the typical v, each (stack, dim)."""

@@ -6,9 +6,11 @@ The proposal is the mixture of the components' exact posteriors, so one step can
 from collections.abc import Sequence
 
 import numpy as np
+from jax.tree_util import Partial
 
+from gibbsprior.results.devices import pays_to_shard, shard_rows
 from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import BLOCK_ENTRIES, CACHED_ENTRIES
+from gibbsprior.results.precision import BLOCK_ENTRIES, CACHED_ENTRIES, Array
 from gibbsprior.results.threads import on_all_cores
 from gibbsprior.samplers.ellipsoid import Draws, EllipsoidPosterior
 from gibbsprior.samplers.scale import ScaleLaw
@@ -76,13 +78,16 @@ class UnionProposal:
         return Estimate(self.mixture.log_mass + top + np.log(mean), stderr, "importance sampling")
 
     def _part_gauges(self, x: np.ndarray) -> np.ndarray:
-        transposed, size = self.whiteners.mT.copy(), max(CACHED_ENTRIES // (2 * x.shape[1]), 256)
+        gauges, dim = Partial(_norms_of_products, self.whiteners.mT.copy()), x.shape[1]
+        if pays_to_shard(x, len(self.whiteners) * dim):
+            return shard_rows(gauges, x)
+        size = max(CACHED_ENTRIES // (2 * dim), 256)
+        return np.concatenate(on_all_cores(gauges, np.split(x, range(size, len(x), size))))
 
-        def squares(start: int) -> np.ndarray:
-            images = (x[start : start + size] @ whitener for whitener in transposed)
-            return np.stack([np.vecdot(image, image) for image in images], axis=1)
 
-        return np.sqrt(np.concatenate(on_all_cores(squares, range(0, len(x), size))))
+def _norms_of_products(matrices: Array, x: Array) -> Array:
+    xp, images = x.__array_namespace__(), (x @ matrix for matrix in matrices)
+    return xp.sqrt(xp.stack([xp.vecdot(image, image) for image in images], axis=1))
 
 
 class IndependenceRun:

@@ -5,6 +5,7 @@ scale, the noise level, every v, and then moves the signal under the Gaussian th
 """
 
 import abc
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -75,7 +76,7 @@ class LatentGaussian(Kernel):
             dilate = self.scale.draw(scale_key, norms.sum(), len(z))
             precision = 1 / self.level.draw(level_key, self._misfit(z, data), self.half_count)
         # One call for all random numbers: each call costs a loop to compile and to run.
-        uniform = jax.random.uniform(key, (2 * groups + self.move.noise_size(len(z)),), z.dtype)
+        uniform = _many_uniform(key, 2 * groups + self.move.noise_size(len(z)), z.dtype)
         normal = standard_normal(uniform[groups:])
         v = dilate**2 * _unit_variances(norms / dilate, normal[:groups], uniform[:groups])
         return {"z": self.move(normal[groups:], z, self.penalty.per_row(v), precision, data)} | rest
@@ -118,6 +119,12 @@ class LatentGaussian(Kernel):
 
     def _misfit(self, z: Array, data: State) -> Array:
         return ((self.forward.apply(z) - data["y"]) ** 2).sum() / 2
+
+
+def _many_uniform(key: Array, count: int, dtype: Any) -> Array:
+    # On a CPU this runs over twice as fast as the default, but each use is slow to compile.
+    wide = jax.random.wrap_key_data(jnp.resize(jax.random.key_data(key), 4), impl="threefry4x32")
+    return jax.random.uniform(wide, (count,), dtype)
 
 
 def standard_normal(uniform: Array) -> Array:

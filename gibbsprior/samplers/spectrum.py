@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Protocol
 
+import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 import scipy.fft
 
 from gibbsprior.operators.base import Operator
+from gibbsprior.results.precision import Array
 from gibbsprior.results.threads import one_blas_thread
 
 
@@ -20,22 +22,21 @@ class Spectrum(Protocol):
 
     dim: int
     gains: np.ndarray
-    log_det: float
+    log_det: Array
 
     def project(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """``r`` and ``rest`` for each row of y."""
 
-    def to_signal(self, z: np.ndarray) -> np.ndarray:
-        """The signals with these coordinates, along the last axis."""
+    def to_signal(self, z: Array) -> Array:
+        """The signals with these coordinates, along the last axis, in NumPy or JAX."""
 
 
-@dataclass
-class DenseSpectrum:
+class DenseSpectrum(eqx.Module):
     """From one singular value decomposition."""
 
-    dim: int
+    dim: int = eqx.field(static=True)
     gains: np.ndarray
-    log_det: float
+    log_det: Array
     left: np.ndarray
     basis: np.ndarray
 
@@ -51,12 +52,20 @@ class DenseSpectrum:
         r = y @ self.left
         return r, ((y - r @ self.left.T) ** 2).sum(axis=-1)
 
-    def to_signal(self, z: np.ndarray) -> np.ndarray:
+    def to_signal(self, z: Array) -> Array:
         return z @ self.basis.T
 
 
-class FourierSpectrum:
+class FourierSpectrum(eqx.Module):
     """For circulant AᵀA and WᵀW, which the Hartley transform diagonalises in real numbers."""
+
+    dim: int = eqx.field(static=True)
+    gains: np.ndarray
+    log_det: Array
+    forward: Operator
+    grid: tuple[int, ...] = eqx.field(static=True)
+    amplitudes: np.ndarray
+    stiffness: np.ndarray
 
     def __init__(self, forward: Operator, forward_gram: np.ndarray, prior_gram: np.ndarray) -> None:
         self.forward = forward
@@ -68,7 +77,7 @@ class FourierSpectrum:
         # Below this, dividing by an amplitude would only magnify rounding errors.
         self.amplitudes[self.amplitudes < 1e-9 * self.amplitudes.max()] = 0
         self.dim, self.gains = forward.shape[1], self.amplitudes / self.stiffness
-        self.log_det = -float(np.log(self.stiffness).sum())
+        self.log_det = -np.log(self.stiffness).sum()
 
     def project(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         divisors = np.where(self.amplitudes > 0, self.amplitudes, np.inf)
@@ -77,12 +86,14 @@ class FourierSpectrum:
         residual = y - self.forward.apply_rows(self._hartley(r / divisors))
         return r, (residual**2).sum(axis=-1)
 
-    def to_signal(self, z: np.ndarray) -> np.ndarray:
+    def to_signal(self, z: Array) -> Array:
         return self._hartley(z / self.stiffness)
 
-    def _hartley(self, x: np.ndarray) -> np.ndarray:
-        axes = range(1, len(self.grid) + 1)
-        waves = scipy.fft.fftn(x.reshape(-1, *self.grid), axes=axes, norm="ortho", workers=-1)
+    def _hartley(self, x: Array) -> Array:
+        # SciPy's transform of real numbers takes half the time of NumPy's.
+        fft = scipy.fft if isinstance(x, np.ndarray) else jnp.fft
+        axes = tuple(range(1, len(self.grid) + 1))
+        waves = fft.fftn(x.reshape(-1, *self.grid), axes=axes, norm="ortho")
         return (waves.real - waves.imag).reshape(x.shape)
 
 
