@@ -14,7 +14,7 @@ import pandas as pd
 from gibbsprior.evaluation.contenders import VOLUME_LIMIT, Contender, contender
 from gibbsprior.evaluation.scores import Scores, score
 from gibbsprior.inference.likelihoods import as_likelihood
-from gibbsprior.inference.measurements import layouts
+from gibbsprior.inference.measurements import as_given, layouts
 from gibbsprior.inference.posterior import Posterior
 from gibbsprior.inference.runs import Plan
 from gibbsprior.operators.base import Operator
@@ -126,11 +126,7 @@ def _simulate(
 ) -> np.ndarray:
     likelihood = as_likelihood(noise).flattened(layouts(operator, shape), 1 + operator.is_complex)
     rng = np.random.default_rng([seed, 2**32])
-    y = likelihood.simulate(rng, operator.apply_rows(truths), 1.0)
-    if operator.is_complex:
-        real, imaginary = np.split(y, 2, axis=1)
-        y = real + 1j * imaginary
-    return y.reshape(-1, *operator.output_shape)
+    return as_given(likelihood.simulate(rng, operator.apply_rows(truths), 1.0), operator)
 
 
 def _evaluate(

@@ -7,10 +7,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import constraints
 
 from gibbsprior.results.checks import numeric_array, real_array
-from gibbsprior.results.precision import Array, to_jax
+from gibbsprior.results.precision import Array
 
 
 class Box(eqx.Module):
@@ -44,20 +43,6 @@ class Box(eqx.Module):
         x = self.clip(u) + width * (jax.nn.softplus(-abs(above)) - jax.nn.softplus(-abs(below)))
         log_slope = jax.nn.log_sigmoid(above) + jax.nn.log_sigmoid(below)
         return x, (log_slope + jnp.log(-jnp.expm1((lower - upper) / width))).sum()
-
-    def support(self, shape: tuple[int, ...]) -> constraints.Constraint:
-        """The box as a NumPyro constraint on signals of this shape."""
-        if any(np.isinf(side).any() for side in jax.tree.leaves(self)):
-            raise ValueError(
-                "NumPyro has no constraint for bounds on only some entries. Use kernel() or "
-                "sample(), or give the other entries wide, finite bounds."
-            )
-        lower, upper = jax.tree.map(lambda a: a.reshape(shape), to_jax((self.lower, self.upper)))
-        if lower is None:
-            return constraints.less_than(upper)
-        return (
-            constraints.greater_than(lower) if upper is None else constraints.interval(lower, upper)
-        )
 
 
 def read_bounds(bounds: Any, shape: tuple[int, ...]) -> Box:

@@ -1,11 +1,10 @@
-"""The distance from a Gibbs posterior to the posterior under the true prior P, and reweighting."""
+"""The distance from a Gibbs posterior to the posterior under the true prior P."""
 
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,81 +12,16 @@ from scipy import special, stats
 
 from gibbsprior.guarantees.total_variation import TVBound, posterior_tv_bound, prior_tv_bound
 from gibbsprior.inference import arviz_compat
+from gibbsprior.inference.measurements import as_given
+from gibbsprior.inference.reweighting import LEAST_EFFECTIVE, Reweighted, draws_and_ratios, smoothed
 from gibbsprior.learning.divergence import kl_divergence, source_for
 from gibbsprior.learning.sources.base import Source
 from gibbsprior.results.checks import integer, probability
-from gibbsprior.results.errors import SamplingWarning
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import BLOCK_ENTRIES, in_float64
 
 if TYPE_CHECKING:
     from gibbsprior.inference.posterior import Posterior
-
-_LEAST_EFFECTIVE = 25
-"""Below this many effective draws, a mean's standard error is not believed."""
-
-
-@dataclass(frozen=True, repr=False)
-class Reweighted:
-    """Draws of a Gibbs posterior, weighted to stand for the posterior under P.
-
-    Attributes:
-        draws: Of shape (chain, draw, *signal).
-        log_weights: Of shape (chain, draw); Pareto smoothed, and normalised over both axes.
-        pareto_k: The shape of the weights' tail. Above 0.7 they are not reliable.
-    """
-
-    draws: np.ndarray
-    log_weights: np.ndarray
-    pareto_k: float
-
-    @property
-    def ess(self) -> float:
-        """The number of equally weighted draws that these are worth, before autocorrelation."""
-        return float(np.exp(-special.logsumexp(2 * self.log_weights)))
-
-    @property
-    def is_reliable(self) -> bool:
-        """Whether the weights pass their diagnostics."""
-        limit = min(0.7, 1 - 1 / math.log10(self.log_weights.size))
-        return self.pareto_k <= limit and self.ess >= _LEAST_EFFECTIVE
-
-    def mean(self) -> np.ndarray:
-        """The posterior mean under P."""
-        return np.tensordot(np.exp(self.log_weights), self.draws)
-
-    def sd(self) -> np.ndarray:
-        """The posterior standard deviation under P."""
-        return np.sqrt(np.tensordot(np.exp(self.log_weights), (self.draws - self.mean()) ** 2))
-
-    def resample(self, count: int = 1000, seed: int = 0) -> np.ndarray:
-        """Equally weighted draws, of shape (count, *signal), with repeats."""
-        rng = np.random.default_rng(integer("seed", seed, 0))
-        weights = special.softmax(self.log_weights.ravel())
-        chosen = rng.choice(len(weights), integer("count", count), p=weights)
-        return self.draws.reshape(-1, *self.draws.shape[2:])[chosen]
-
-    def __repr__(self) -> str:
-        return (
-            f"{self.log_weights.size:,} reweighted draws, worth {self.ess:,.0f}; Pareto k = "
-            f"{self.pareto_k:.2f}, so they are {'' if self.is_reliable else 'not '}reliable."
-        )
-
-
-@in_float64
-def reweight(
-    posterior: Posterior, P: Any, *, draws: int = 1000, dim: Any = None, seed: int = 0
-) -> Reweighted:
-    """Weight ``draws`` from each of four chains by p/p_K, to give the posterior under ``P``."""
-    source = _source(posterior, P, dim, seed)
-    signals, log_ratios = _draws_and_ratios(posterior, source, draws, seed)
-    if not np.isfinite(log_ratios).any():
-        raise ValueError("P is zero at every posterior draw, so they cannot be reweighted to it.")
-    result = Reweighted(signals, *_smoothed(log_ratios))
-    if not result.is_reliable:
-        message = f"{result} Take more draws, or a prior closer to P, such as project(P)."
-        warnings.warn(message, SamplingWarning, stacklevel=4)
-    return result
 
 
 @in_float64
@@ -100,11 +34,11 @@ def tv_bound(
     seed: int = 0,
     name: str | None = None,
     draws: int = 1000,
-) -> TVBound:
+) -> TVBound | list[TVBound]:
     """Bounds on the total variation to the posterior that the true prior ``P`` would give.
 
     Args:
-        posterior: For one y. Its bounds, if any, truncate both priors.
+        posterior: Its bounds, if any, truncate both priors. A stack gives a list of reports.
         P: Anything that ``project`` takes.
         dim: The shape of the argument of a log density. By default it is the prior's.
         level: The confidence with which the bounds hold together, where they rest on estimates.
@@ -112,12 +46,40 @@ def tv_bound(
         name: What to call P in the printed report.
         draws: The posterior draws in each of four chains, for the estimate.
     """
-    level, source = probability("level", level), _source(posterior, P, dim, seed)
+    level, draws = probability("level", level), integer("draws", draws, 25)
+    source = source_for(P, posterior.prior, dim, seed := integer("seed", seed, 0))
     kl = kl_divergence(source, posterior.prior, seed=seed)
+    inside = _least_share_inside(posterior, source, _share_of(level), seed)
+    stack = as_given(posterior.measurements.values, posterior.operator)
+    is_stack = posterior.measurements.is_stack
+    singles = map(posterior.with_measurements, stack) if is_stack else [posterior]
+    drawn = draws_and_ratios(posterior, source, draws, seed)
+    reports = [
+        replace(_report(single, source, *pair, kl, inside, level, seed), name=name or TVBound.name)
+        for single, pair in zip(singles, drawn, strict=True)
+    ]
+    return reports if is_stack else reports[0]
+
+
+def _share_of(level: float) -> float:
+    """Each of up to four estimates has an equal share of the chance of being wrong."""
+    return 1 - (1 - level) / 4
+
+
+def _report(
+    posterior: Posterior,
+    source: Source,
+    signals: np.ndarray,
+    log_ratios: np.ndarray,
+    kl: Estimate,
+    inside: float,
+    level: float,
+    seed: int,
+) -> TVBound:
+    """The bounds for a single y. P has at least the share ``inside`` of its mass in the box."""
     ceiling = posterior.log_likelihood_ceiling()
     log_z_gibbs = _gibbs_log_mass(posterior, seed) - ceiling
-    signals, log_ratios = _draws_and_ratios(posterior, source, draws, seed)
-    weighted = Reweighted(signals, *_smoothed(log_ratios))
+    weighted = Reweighted(signals, *smoothed(log_ratios))
     log_ratios = log_ratios + posterior.prior.log_normalizer().value
     direct = _closed_log_mass(posterior, source) or _sampled_log_mass(posterior, source, seed)
     direct -= ceiling
@@ -128,14 +90,12 @@ def tv_bound(
     else:
         constant = Estimate(0.0, source.normalizer_error, own.method)
         log_z_true, estimate = own + log_z_gibbs + constant, _estimate(weighted.log_weights)
-    # Each of up to four estimates has an equal share of the chance of being wrong.
-    each = 1 - (1 - level) / 4
+    each = _share_of(level)
     least_gibbs, most_kl = log_z_gibbs.lower(each), kl.upper(each)
     least_true = min(direct, log_z_true, key=lambda z: z.stderr).lower(each)
     if not least_true > -math.inf:
         # Markov's inequality holds for a mean of positive weights, however uneven they are.
         least_true = own.value + math.log(1 - each) + least_gibbs
-    inside = _least_share_inside(posterior, source, each, seed)
     is_exact = max(kl.stderr, log_z_true.stderr, log_z_gibbs.stderr) == 0 and inside == 1
     bounds = posterior_tv_bound(most_kl, min(least_true, 0), min(least_gibbs, 0))
     return replace(
@@ -149,39 +109,7 @@ def tv_bound(
         level=1.0 if is_exact else level,
         pareto_k=weighted.pareto_k,
         is_estimate_reliable=weighted.is_reliable or log_z_true is direct or estimate.value > 0.99,
-        name=name or bounds.name,
     )
-
-
-def _source(posterior: Posterior, P: Any, dim: Any, seed: int) -> Source:
-    if posterior.stack_size is not None:
-        raise ValueError(
-            f"This is for a single y, but the posterior has a stack of {posterior.stack_size}. "
-            "Take one with with_measurements(y[i])."
-        )
-    return source_for(P, posterior.prior, dim, integer("seed", seed, 0))
-
-
-def _draws_and_ratios(
-    posterior: Posterior, source: Source, draws: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Posterior draws, and log p/p_K at each, less the prior's log normaliser."""
-    prior, signals = posterior.prior, posterior.draws(integer("draws", draws, 25), seed)
-    energies = prior.scale.energy(prior.gauges(signals), source.dim)
-    return signals, source.log_density(prior.flatten(signals)) + energies
-
-
-def _smoothed(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:
-    """Normalised, Pareto-smoothed log weights, and their k. Weights of zero stay zero."""
-    inside, logs = np.isfinite(log_ratios), np.full(log_ratios.shape, -np.inf)
-    if inside.sum() < _LEAST_EFFECTIVE:
-        logs[inside], k = log_ratios[inside], math.inf
-    elif np.ptp(log_ratios[inside]) < 1e-6:
-        logs[inside], k = 0.0, -math.inf
-    else:
-        logs[inside], k = arviz_compat.psis(log_ratios[inside])
-    logs[inside] -= special.logsumexp(logs) if inside.any() else 0
-    return logs, k
 
 
 def _error_of_mean(terms: np.ndarray) -> float:
@@ -198,7 +126,7 @@ def _log_mean(logs: np.ndarray, method: str, is_reliable: bool = True) -> Estima
         return Estimate(-math.inf, math.inf, method)
     value = special.logsumexp(logs) - math.log(logs.size)
     terms = np.exp(logs - value)
-    is_reliable &= logs.size / (terms**2).mean() >= _LEAST_EFFECTIVE
+    is_reliable &= logs.size / (terms**2).mean() >= LEAST_EFFECTIVE
     return Estimate(value, _error_of_mean(terms) if is_reliable else math.inf, method)
 
 

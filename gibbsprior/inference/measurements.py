@@ -75,3 +75,11 @@ def read_measurements(y: Any, operator: Operator, signal_shape: tuple[int, ...])
     parts = [values.real, values.imag] if operator.is_complex else [values]
     flat = [np.where(missing, np.nan, part).reshape(-1, math.prod(shape)) for part in parts]
     return Measurements(np.hstack(flat), (2,) * operator.is_complex + shape, is_stack, len(parts))
+
+
+def as_given(values: np.ndarray, operator: Operator) -> np.ndarray:
+    """Flat real rows as a stack of the operator's outputs, which may be complex."""
+    if operator.is_complex:
+        real, imaginary = np.split(values, 2, axis=1)
+        values = real + 1j * imaginary
+    return values.reshape(-1, *operator.output_shape)

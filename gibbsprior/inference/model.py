@@ -13,6 +13,7 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from gibbsprior.inference.dispatch import Sampler
 from gibbsprior.inference.runs import Block
+from gibbsprior.inference.support import Between
 from gibbsprior.results.precision import Array, to_jax
 from gibbsprior.samplers.chains import State
 
@@ -34,8 +35,9 @@ def run_model(posterior: Posterior, y: np.ndarray | None) -> None:
     if posterior.box.is_everything:
         x = numpyro.sample("x", prior.expand(stack).to_event(len(stack)))
     else:
-        flat = _Bounded(posterior.box.support(prior.event_shape), (), stack + prior.event_shape)
-        x = numpyro.sample("x", flat)
+        support = Between(*to_jax(posterior.box.about(np.zeros(prior.body.dim))))
+        support = jax.tree.map(lambda side: side.reshape(prior.event_shape), support)
+        x = numpyro.sample("x", _Bounded(support, (), stack + prior.event_shape))
         numpyro.factor("prior", prior.log_prob(x).sum())
     prediction = jax.vmap(to_jax(posterior.operator).apply)(jnp.reshape(x, (-1, prior.body.dim)))
     observed = np.ones(measurements.values.shape, bool) if y is None else ~np.isnan(y)
