@@ -3,22 +3,29 @@
 import math
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+from scipy import special
 
 from gibbsprior.bodies.rounding import DENSE_LIMIT, colored
 from gibbsprior.inference import ellipsoids
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.whitened import Whitened, whiten
 from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import Array, in_float64
-from gibbsprior.samplers.annealing import annealed, spread
+from gibbsprior.results.precision import Array, in_float64, map_rows
+from gibbsprior.samplers.annealing import annealed
 from gibbsprior.samplers.chains import State
 
-_PROPOSALS = 4000
+_PROPOSALS = 4096
 _PARTICLES = 2048
 _FREEDOM = 5
+_WEIGHING_LIMIT = 64
+_MOST_ADAPTATIONS = 10
+_MOST_BATCHES = 16
+_WANTED_ERROR = 0.01
+_LARGEST_ERROR = 0.03
+_LARGEST_SHARE = 0.01
+_LARGEST_COVER = 256
 
 
 @in_float64
@@ -34,10 +41,28 @@ def log_energy_integral(problem: Problem, y: np.ndarray, seed: int) -> Estimate:
             f"Annealing the evidence is limited to {DENSE_LIMIT} unknowns, but there are "
             f'{problem.dim}. Compare priors with az.loo, on a crop, or use a "stationary" prior.'
         )
-    estimates = [_annealed(problem, row[None], rng) for row in y]
-    return Estimate(
-        [e.value for e in estimates], [e.stderr for e in estimates], estimates[0].method
-    )
+    estimates = [_row_integral(problem, row[None], rng) for row in y]
+    roughest = max(estimates, key=lambda estimate: estimate.stderr)
+    return Estimate([e.value for e in estimates], [e.stderr for e in estimates], roughest.method)
+
+
+def _row_integral(problem: Problem, y: np.ndarray, rng: np.random.Generator) -> Estimate:
+    """From a Student t. Lighter tails than the target's would bias the estimate low."""
+    stand_in = ellipsoids.StandIn(problem, y)
+    target, stacked = whiten(problem, stand_in, y)
+    data = {name: np.asarray(values[0]) for name, values in stacked.items()}
+    x = stand_in.covering_draws(rng, _PARTICLES)[:, 0]
+    inside = problem.box.clip(problem.center + x) - problem.center
+    z, z_inside = (stand_in.coordinates(np.stack([x, inside])) - data["location"]) / data["spread"]
+    start = _Potential(target, data, z_inside.mean(axis=0), _root(z))
+    covering = ellipsoids.covering_factor(problem)
+    # Weights cannot see a narrow arm of the body, unless there is little room for one.
+    may_weigh = problem.dim <= _WEIGHING_LIMIT and covering**problem.dim <= _LARGEST_COVER
+    estimate = _weighed(start, rng, may_travel=covering == 1) if may_weigh else None
+    if estimate is None:
+        # Where the stand-in may be far off, a first run only finds out where the target lies.
+        estimate = _annealed(start, rng, runs=1 if problem.is_plain and covering == 1 else 2)
+    return estimate + (np.log(data["spread"]).sum() + stand_in.spectrum.log_det)
 
 
 class _Potential(eqx.Module):
@@ -51,32 +76,80 @@ class _Potential(eqx.Module):
     def __call__(self, w: Array) -> Array:
         return self.target.potential(self.middle + colored(self.root, w), self.data)
 
+    def log_jacobian(self) -> float:
+        return np.log(np.diag(self.root) if self.root.ndim == 2 else self.root).sum()
+
+    def fitted_to(self, w: np.ndarray, weights: np.ndarray | None = None) -> "_Potential":
+        """In the coordinates that standardise these points."""
+        z = self.middle + colored(self.root, w)
+        return _Potential(self.target, self.data, np.average(z, 0, weights), _root(z, weights))
+
+
+def _root(z: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """A square root of the points' covariance, or of its diagonal if they are too few for more."""
+    count, dim = z.shape
+    if count < 4 * dim:
+        return z.std(axis=0)
+    covariance = np.atleast_2d(np.cov(z.T, aweights=weights))
+    return np.linalg.cholesky(covariance + 1e-12 * np.diag(np.diag(covariance)))
+
+
+def _student_draws(rng: np.random.Generator, count: int, dim: int) -> np.ndarray:
+    return rng.standard_normal((count, dim)) / np.sqrt(
+        rng.chisquare(_FREEDOM, (count, 1)) / _FREEDOM
+    )
+
 
 def _student_potential(w: Array) -> Array:
-    half, dim = _FREEDOM / 2, len(w)
+    xp, half, dim = w.__array_namespace__(), _FREEDOM / 2, w.shape[-1]
     constant = (
         math.lgamma(half) - math.lgamma(half + dim / 2) + dim / 2 * math.log(2 * math.pi * half)
     )
-    return (half + dim / 2) * jnp.log1p(w @ w / _FREEDOM) + constant
+    return (half + dim / 2) * xp.log1p((w * w).sum(axis=-1) / _FREEDOM) + constant
 
 
-def _annealed(problem: Problem, y: np.ndarray, rng: np.random.Generator) -> Estimate:
-    """Anneal from a Student t. Lighter tails than the target's would bias the estimate low."""
-    stand_in = ellipsoids.StandIn(problem, y)
-    target, stacked = whiten(problem, stand_in, y)
-    data = {name: np.asarray(values[0]) for name, values in stacked.items()}
-    x = stand_in.covering_draws(rng, _PARTICLES)[:, 0]
-    inside = problem.box.clip(problem.center + x) - problem.center
-    z, z_inside = (stand_in.coordinates(np.stack([x, inside])) - data["location"]) / data["spread"]
-    middle = z_inside.mean(axis=0)
-    # Where the stand-in may be far off, a first run only finds out where the target lies.
-    is_close = problem.is_plain and ellipsoids.covering_factor(problem) == 1
-    for _ in range(1 if is_close else 2):
-        root = np.asarray(eqx.filter_jit(spread)(z))
-        w = rng.standard_normal(z.shape) / np.sqrt(rng.chisquare(_FREEDOM, (len(z), 1)) / _FREEDOM)
-        potentials = Partial(_student_potential), _Potential(target, data, middle, root)
-        estimate, w = annealed(*potentials, w, int(rng.integers(2**31)))
-        z = middle + colored(root, w)
-        middle = z.mean(axis=0)
-    sizes = data["spread"] * (np.diag(root) if root.ndim == 2 else root)
-    return estimate + (np.log(sizes).sum() + stand_in.spectrum.log_det)
+def _weighed(potential: _Potential, rng: np.random.Generator, may_travel: bool) -> Estimate | None:
+    """Adaptive importance sampling, or None if its weights stay uneven.
+
+    The proposal ``may_travel`` from a start that it does not overlap only if there is one mode.
+    """
+    dim, best = len(potential.middle), 0.0
+    least = max(100, 6 * dim)
+
+    def batch() -> tuple[np.ndarray, np.ndarray]:
+        w = _student_draws(rng, _PROPOSALS, dim)
+        return w, _student_potential(w) - map_rows(potential, w)
+
+    for _ in range(_MOST_ADAPTATIONS):
+        w, logs = batch()
+        # Capping the largest weights keeps enough points for a covariance.
+        cap = np.sort(logs)[-least]
+        if not np.isfinite(cap) or np.isnan(logs).any():
+            return None
+        effective = 1 / (special.softmax(logs) ** 2).sum()
+        if effective < least and not may_travel:
+            return None
+        if effective > _PROPOSALS / 3 or least < effective < 1.1 * best:
+            break
+        best = max(best, effective)
+        potential = potential.fitted_to(w, np.exp(np.minimum(logs - cap, 0)))
+    # The estimate takes fresh draws, which had no say in the proposal.
+    logs = np.empty(0)
+    for _ in range(_MOST_BATCHES):
+        logs = np.append(logs, batch()[1])
+        shares = special.softmax(logs)
+        error = math.sqrt(shares @ shares - 1 / len(logs))
+        if error < _WANTED_ERROR:
+            break
+    if not (error < _LARGEST_ERROR and shares.max() < _LARGEST_SHARE):
+        return None
+    value = special.logsumexp(logs) - math.log(len(logs)) + potential.log_jacobian()
+    return Estimate(value, error, "importance sampling")
+
+
+def _annealed(potential: _Potential, rng: np.random.Generator, runs: int) -> Estimate:
+    w = _student_draws(rng, _PARTICLES, len(potential.middle))
+    estimate, w = annealed(Partial(_student_potential), potential, w, int(rng.integers(2**31)))
+    if runs > 1:
+        return _annealed(potential.fitted_to(w), rng, runs - 1)
+    return estimate + potential.log_jacobian()

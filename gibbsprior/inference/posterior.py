@@ -229,14 +229,14 @@ class Posterior:
         return log_concavity(block.problem, block.y[0], self.prior.event_shape)
 
     def tv_bound(self, P: Any, **options: Any) -> Any:
-        """Bounds on the distance to the posterior under the true prior P."""
+        """Bounds on the distance to the posterior under the true prior P; a list for a stack."""
         from gibbsprior.inference.distance import tv_bound
 
         return tv_bound(self, P, **options)
 
     def reweight(self, P: Any, **options: Any) -> Any:
         """Draws with Pareto-smoothed weights that turn them into the posterior under P."""
-        from gibbsprior.inference.distance import reweight
+        from gibbsprior.inference.reweighting import reweight
 
         return reweight(self, P, **options)
 

@@ -118,8 +118,6 @@ def test_a_prior_is_at_no_distance_from_itself():
 
 def test_refusals():
     prior = gp.GibbsPrior(LINE)
-    with pytest.raises(ValueError, match="stack of 3"):
-        gp.Posterior(prior, np.eye(1), np.zeros((3, 1)), 1.0).tv_bound(stats.norm())
     with pytest.raises(ValueError, match=r"shape \(2,\)"):
         gp.Posterior(prior, np.eye(1), [0.0], 1.0).tv_bound(stats.norm([0, 0]))
     with pytest.raises(ValueError, match="zero at every"):
