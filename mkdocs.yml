@@ -37,6 +37,7 @@ nav:
       - posterior.md
       - samplers.md
       - imaging.md
+      - devices.md
       - numpyro.md
       - guarantees.md
   - Case studies:
@@ -55,7 +56,9 @@ nav:
       - benchmarks/fitting.md
       - benchmarks/image_priors.md
       - benchmarks/volume.md
+      - benchmarks/interfaces.md
   - Reference:
+      - limits.md
       - cli.md
       - file-format.md
       - api.md

@@ -46,14 +46,18 @@ def run(step):
     save(seconds, steps * len(x), draws=np.stack(kept, axis=1), stride=stride)
 
 
-def save(seconds, steps, **arrays):
-    """Record a run of ``steps`` draws in all, with this process's peak memory."""
+def peak_gibibytes():
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) / 2**20
+
+
+def save(seconds, steps, gibibytes=None, **arrays):
+    """Record a run of ``steps`` draws in all, by default with this process's peak memory."""
     np.savez(
         FOLDER / f"{SAMPLER}-{WORKER}.npz",
         seconds=seconds,
         steps=steps,
         setup=time.perf_counter() - STARTED - seconds,
-        gibibytes=int(status["VmHWM"].split()[0]) / 2**20,
+        gibibytes=gibibytes or peak_gibibytes(),
         **arrays,
     )

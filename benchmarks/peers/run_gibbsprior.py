@@ -37,6 +37,7 @@ else:
     most = min(2 * harness.MOST_KEPT, MOST_ENTRIES // (CHAINS * problem["y"].size))
     count = int(np.clip(harness.SECONDS / seconds * count, PILOT, most))
     result, seconds = timed(posterior.extend, warm, count)
+    peak = harness.peak_gibibytes()  # Before the copies that only this script makes.
     draws = result.posterior["x"].values[:, -count:].astype(np.float32)
     np.savez(harness.FOLDER / "starts.npz", x=np.concatenate(draws.swapaxes(0, 1)[:: count // 8]))
-    harness.save(seconds, count * CHAINS, draws=draws, stride=1)
+    harness.save(seconds, count * CHAINS, peak, draws=draws, stride=1)

@@ -23,12 +23,15 @@ _SETTINGS = ("seed", "warmup", "thin", "joins")
 
 
 def collect(posterior: Posterior, plan: Plan, progress: bool | None, extra: int = 0) -> Draws:
-    """A run's draws, led by (chain, draw, stack), with room for ``extra`` groups of y's size."""
-    lead = (plan.chains, plan.draws, len(posterior.measurements.values))
+    """A run's draws, led by (chain, draw, stack), after room for those that it continues.
+
+    It refuses at once if they would not fit in memory with ``extra`` groups of y's size.
+    """
+    lead = (plan.chains, plan.kept + plan.draws, len(posterior.measurements.values))
     entries = posterior.prior.body.dim + 3 * extra * posterior.operator.shape[0]
     require_memory(
-        f"Keeping {plan.chains} chains of {plan.kept + plan.draws} draws",
-        (plan.chains, 2 * plan.kept + plan.draws, lead[2], entries),
+        f"Keeping {plan.chains} chains of {lead[1]} draws",
+        (*lead, entries),
         "Use Posterior.summarize(), which keeps no draws, or ask for fewer draws with more thin=.",
     )
     kept: Draws = {}
@@ -39,7 +42,7 @@ def collect(posterior: Posterior, plan: Plan, progress: bool | None, extra: int 
                 continue
             if name not in kept:
                 kept[name] = np.empty(lead + values.shape[3:], values.dtype)
-            kept[name][:, first : first + values.shape[1], block.rows] = values
+            kept[name][:, plan.kept + first :][:, : values.shape[1], block.rows] = values
     return kept
 
 
@@ -66,9 +69,9 @@ def to_arviz(
     stack = ("stack",) * measurements.is_stack
     if earlier is not None:
         old = arviz_compat.groups_of(earlier)
-        for name, new in draws.items():
+        for name, whole in draws.items():
             values = old["posterior" if name in _UNKNOWNS else "sample_stats"][name].values
-            draws[name] = np.hstack([values.reshape(plan.chains, -1, *new.shape[2:]), new])
+            whole[:, : plan.kept] = values.reshape(plan.chains, -1, *whole.shape[2:])
 
     def per_draw(name: str, values: np.ndarray, shape: tuple[int, ...] = ()) -> tuple[Any, ...]:
         values = measurements.unstack(values.reshape(values.shape[:3] + shape), axis=2)

@@ -14,15 +14,10 @@ from gibbsprior.results.precision import BLOCK_ENTRIES, CACHED_ENTRIES, Array
 from gibbsprior.results.threads import on_all_cores
 from gibbsprior.samplers.ellipsoid import Draws, EllipsoidPosterior
 from gibbsprior.samplers.scale import ScaleLaw
+from gibbsprior.samplers.soft_minimum import soft_minimum
 from gibbsprior.samplers.spectrum import Spectrum
 
 _WIDE_SHARE = 0.05
-
-
-def soft_minimum(gauges: np.ndarray, dim: int) -> np.ndarray:
-    """(Σ a^(−d))^(−1/d) along each row."""
-    least = gauges.min(axis=1)
-    return least * ((least[:, None] / gauges) ** dim).sum(axis=1) ** (-1 / dim)
 
 
 class UnionProposal:
@@ -47,15 +42,15 @@ class UnionProposal:
     def draw(self, rng: np.random.Generator, count: int) -> Draws:
         """Independent proposals of leading shape (count, stack), with their "log_weight"."""
         draws, dim = self.mixture.draw(rng, count), self.mixture.dim
-        gauges = self._part_gauges(draws["x"].reshape(-1, dim))
-        least = gauges.min(axis=1)
-        gauge = soft_minimum(gauges, dim) if self.soft else least
-        energy = self.scale.energy(gauge, dim)[:, None]
-        proposal = np.exp(energy - self.scale.energy(gauges, dim))
-        log_proposal = np.log(np.maximum(proposal.sum(axis=1), 1e-300))
+        squares = self._part_squares(draws["x"].reshape(-1, dim)).T.copy()
+        gauges = np.sqrt(squares)
+        least = gauges.min(axis=0)
+        gauge = soft_minimum(squares, dim)[0] if self.soft else least
+        proposal = np.exp(self.scale.energy(gauge, dim) - self.scale.energy(gauges, dim))
+        log_proposal = np.log(np.maximum(proposal.sum(axis=0), 1e-300))
         if self.widened is not None:
             dilation, share = self.widened
-            wide = np.exp((least[:, None] - gauges) / dilation).sum(axis=1)
+            wide = np.exp((least - gauges) / dilation).sum(axis=0)
             log_proposal = np.logaddexp(
                 log_proposal, np.log(share * wide) + gauge - least / dilation
             )
@@ -77,17 +72,17 @@ class UnionProposal:
         stderr = weights.std(axis=0, ddof=1) / (mean * np.sqrt(count))
         return Estimate(self.mixture.log_mass + top + np.log(mean), stderr, "importance sampling")
 
-    def _part_gauges(self, x: np.ndarray) -> np.ndarray:
-        gauges, dim = Partial(_norms_of_products, self.whiteners.mT.copy()), x.shape[1]
+    def _part_squares(self, x: np.ndarray) -> np.ndarray:
+        squares, dim = Partial(_squares_of_products, self.whiteners.mT.copy()), x.shape[1]
         if pays_to_shard(x, len(self.whiteners) * dim):
-            return shard_rows(gauges, x)
+            return shard_rows(squares, x)
         size = max(CACHED_ENTRIES // (2 * dim), 256)
-        return np.concatenate(on_all_cores(gauges, np.split(x, range(size, len(x), size))))
+        return np.concatenate(on_all_cores(squares, np.split(x, range(size, len(x), size))))
 
 
-def _norms_of_products(matrices: Array, x: Array) -> Array:
+def _squares_of_products(matrices: Array, x: Array) -> Array:
     xp, images = x.__array_namespace__(), (x @ matrix for matrix in matrices)
-    return xp.sqrt(xp.stack([xp.vecdot(image, image) for image in images], axis=1))
+    return xp.stack([xp.vecdot(image, image) for image in images], axis=1)
 
 
 class IndependenceRun:

@@ -7,7 +7,7 @@ import numpy as np
 from gibbsprior.results.precision import BLOCK_ENTRIES
 from gibbsprior.results.threads import on_all_cores
 from gibbsprior.samplers.ellipsoid import ellipsoid_mode
-from gibbsprior.samplers.independence import soft_minimum
+from gibbsprior.samplers.soft_minimum import soft_minimum
 from gibbsprior.samplers.spectrum import Spectrum
 
 _STARTS = 3
@@ -54,14 +54,13 @@ class _Descent:
             rows = np.flatnonzero(active)
             if not rows.size:
                 break
-            parts = np.linalg.norm(self.whiteners @ z[rows].T, axis=1).T
-            gauge = soft_minimum(parts, dim)
+            squares = np.square(self.whiteners @ z[rows].T).sum(axis=1)
+            gauge, shares = soft_minimum(squares, dim)
             misfit = ((z[rows] @ self.forward.T - y[rows]) ** 2).sum(axis=1) / 2
             before, energy[rows] = energy[rows], gauge + misfit
             active[rows] = before - energy[rows] > 1e-13 * (1 + energy[rows])
             # The gauge is concave in the squares of the parts' gauges; these are its slopes.
-            slopes = (gauge[:, None] / parts) ** (dim + 1) / parts
-            precision = self.gram + np.tensordot(slopes, self.grams, 1)
+            precision = self.gram + np.tensordot((gauge * shares / squares).T, self.grams, 1)
             z[rows] = np.linalg.solve(precision, (y[rows] @ self.forward)[..., None])[..., 0]
             active &= abs(z).max(axis=1) > 1e-100
         return z, energy, ~active
