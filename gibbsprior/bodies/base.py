@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +17,10 @@ from gibbsprior.bodies.programs import Program
 from gibbsprior.bodies.structure import Structure
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.results.checks import integer, positive
+from gibbsprior.results.devices import piece_entries
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.memo import remembered
-from gibbsprior.results.precision import Array, in_float64, map_rows, to_jax
+from gibbsprior.results.precision import BLOCK_ENTRIES, Array, in_float64, map_rows, to_jax
 from gibbsprior.results.verdict import Verdict
 
 
@@ -75,6 +77,10 @@ class StarBody(eqx.Module):
         """Hook: whether each gauge needs an iterative solve, so that estimates take fewer."""
         return False
 
+    def closed_radii(self) -> tuple[float, float] | None:
+        """Hook: the least and the greatest distance from the origin to the boundary."""
+        return None
+
     def structure(self) -> Structure | None:
         """Hook: the form of the gauge, which picks the posterior's sampler."""
         return None
@@ -126,7 +132,38 @@ class StarBody(eqx.Module):
 
 @eqx.filter_jit
 def _batched_gauge(body: StarBody, x: jax.Array) -> jax.Array:
-    return jnp.vectorize(body.point_gauge, signature="(d)->()")(x)
+    rows = x.reshape(-1, body.dim)
+    return in_blocks(jax.vmap(body.point_gauge), rows, body).reshape(x.shape[:-1])
+
+
+def in_blocks(function: Callable[[Array], Array], rows: Array, body: StarBody) -> Array:
+    """A JAX function of rows, on as many at a time as the body's gauge has memory for."""
+    # A solver keeps about a matrix for each point.
+    entries = body.dim ** (2 if body.has_costly_gauge else 1)
+    blocks = -(-len(rows) // max(piece_entries() // entries, 1))
+    if blocks <= 1:
+        return function(rows)
+    size = -(-len(rows) // blocks)
+    padded = jnp.resize(rows, (blocks, size, *rows.shape[1:]))
+    return jax.lax.collapse(jax.lax.map(function, padded), 0, 2)[: len(rows)]
+
+
+def draws_of(body: StarBody, key: Array, count: int) -> Array:
+    """``body.draw``, compiled. Markov draws need the stored body, which remembers their pool."""
+    if body.has_independent_draws:
+        return _compiled_draw(to_jax(body), key, count)
+    return body.draw(key, count)
+
+
+@in_float64
+def numpy_draws(body: StarBody, seed: int, count: int) -> np.ndarray:
+    """``body.draw`` in NumPy float64."""
+    return np.asarray(draws_of(body, jax.random.key(seed), count))
+
+
+@eqx.filter_jit
+def _compiled_draw(body: StarBody, key: Array, count: int) -> Array:
+    return body.draw(key, count)
 
 
 @remembered
@@ -182,6 +219,12 @@ class Pullback(StarBody):
     def point_gauge(self, x: Array) -> Array:
         return self.body.point_gauge(self.operator.apply(x))
 
+    def gauge_rows(self, x: np.ndarray) -> np.ndarray:
+        rows, size = x.reshape(-1, self.dim), max(BLOCK_ENTRIES // self.body.dim, 1)
+        blocks = np.split(np.asarray(rows, float), range(size, len(rows), size))
+        gauges = [self.body.gauge_rows(self.operator.apply_rows(block)) for block in blocks]
+        return np.concatenate(gauges).reshape(x.shape[:-1])
+
     def closed_log_volume(self) -> Array | None:
         inner = self.body.closed_log_volume() if self.is_square else None
         return None if inner is None else inner - self.operator.log_abs_det()
@@ -231,6 +274,12 @@ class Pullback(StarBody):
 
 class Dilate(Pullback):
     """A body times a number, as ``StarBody.dilate`` returns it."""
+
+    operator: Scaling
+
+    def closed_radii(self) -> tuple[float, float] | None:
+        radii, factor = self.body.closed_radii(), float(self.operator.factor)
+        return radii and (radii[0] / factor, radii[1] / factor)
 
     @property
     def signal_shape(self) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from scipy import spatial
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.extremes import STARTS, boundary_points, farthest, found, minimize_on
-from gibbsprior.bodies.parts import same_dimension
+from gibbsprior.bodies.parts import gauges_in_turn, same_dimension
 from gibbsprior.bodies.quadrature import QUADRATURE_LIMIT
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array, in_float64
@@ -61,7 +61,8 @@ def _excess(K: StarBody, L: StarBody, on_K: np.ndarray, on_L: np.ndarray) -> np.
 
 
 def _signed_gap(K: StarBody, L: StarBody, x: Array, sign: Array) -> Array:
-    return sign[0] * jnp.linalg.norm(x) * (1 / K.point_gauge(x) - 1 / L.point_gauge(x))
+    first, second = 1 / gauges_in_turn((K, L), x)
+    return sign[0] * jnp.linalg.norm(x) * (first - second)
 
 
 def _square(body: StarBody, y: Array, x: Array) -> Array:

@@ -8,9 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from gibbsprior.bodies.base import StarBody
-from gibbsprior.bodies.extremes import numpy_draws
-from gibbsprior.bodies.parts import same_dimension
+from gibbsprior.bodies.base import StarBody, numpy_draws
+from gibbsprior.bodies.parts import gauges_in_turn, same_dimension
 from gibbsprior.bodies.quadrature import QUADRATURE_LIMIT
 from gibbsprior.bodies.radial import RadialMean
 from gibbsprior.bodies.volume import annealing_effort
@@ -32,7 +31,7 @@ class _GeometricMean(StarBody):
 
     def point_gauge(self, x: Array) -> Array:
         at_origin = (x == 0).all()
-        first, second = (body.point_gauge(jnp.where(at_origin, 1, x)) for body in (self.K, self.L))
+        first, second = gauges_in_turn((self.K, self.L), jnp.where(at_origin, 1, x))
         return jnp.where(at_origin, 0, second * (first / second) ** (self.i / self.dim))
 
     @property

@@ -1,21 +1,20 @@
-"""The support function and the radii of a body: closed for ellipsoids, else found by search."""
+"""The support function and the radii of a body: closed for a few bodies, else found by search."""
 
 from typing import Any
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import random
 from jax.tree_util import Partial
 from scipy import linalg
 
-from gibbsprior.bodies.base import StarBody, require_body
+from gibbsprior.bodies.base import StarBody, numpy_draws, require_body
 from gibbsprior.bodies.descent import Objective, minimize_rows
 from gibbsprior.bodies.linear import ellipsoid_whitener
 from gibbsprior.bodies.rounding import colored, gauges_and_gradients, rounding_factor
 from gibbsprior.results.checks import integer, real_array
 from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import Array, in_float64, to_jax
+from gibbsprior.results.precision import Array, in_float64
 
 SEARCH_LIMIT = 128
 """The largest dimension in which extremes are searched for."""
@@ -23,7 +22,6 @@ SEARCH_LIMIT = 128
 STARTS = 16
 
 _LOWER, _UPPER = "search; a lower bound", "search; an upper bound"
-_NEARBY = 1e-6
 
 
 @in_float64
@@ -43,16 +41,16 @@ def support(body: StarBody, u: Any, *, seed: int = 0) -> Estimate:
 @in_float64
 def outer_radius(body: StarBody, *, seed: int = 0) -> Estimate:
     """The radius of the smallest ball about the origin that contains the body."""
-    if (whitener := ellipsoid_whitener(require_body(body))) is not None:
-        return Estimate(np.linalg.norm(np.linalg.inv(whitener), 2))
+    if radii := _closed_radii(body):
+        return Estimate(radii[1])
     return found(np.exp(_extreme_log_radii(body, 1, seed)), _LOWER)
 
 
 @in_float64
 def inner_radius(body: StarBody, *, seed: int = 0) -> Estimate:
     """The radius of the largest ball about the origin inside the body."""
-    if (whitener := ellipsoid_whitener(require_body(body))) is not None:
-        return Estimate(1 / np.linalg.norm(whitener, 2))
+    if radii := _closed_radii(body):
+        return Estimate(radii[0])
     return found(-np.exp(_extreme_log_radii(body, -1, seed)), _UPPER) * -1
 
 
@@ -60,8 +58,9 @@ def inner_radius(body: StarBody, *, seed: int = 0) -> Estimate:
 def kernel_radius(body: StarBody, *, seed: int = 0) -> Estimate:
     """The radius of the largest ball about the origin from all of which the whole body is visible.
 
-    It is 1 over the gauge's Lipschitz constant, and the inner radius if the body is convex. A body
-    with cusps has kernel radius 0, which the search only approaches.
+    It is 1 over the gauge's Lipschitz constant, and the inner radius if the body is convex. If the
+    slope keeps growing over shorter distances, as at a cusp, the value is 0, and ``stderr`` is an
+    upper bound.
     """
     verdict = require_body(body).convexity(seed)
     if verdict.holds:
@@ -72,8 +71,12 @@ def kernel_radius(body: StarBody, *, seed: int = 0) -> Estimate:
     best = np.argsort(steepness)[-STARTS:]
     starts = np.concatenate([points[best], slopes[best] / steepness[best, None] ** 2], axis=1)
     metric = linalg.block_diag(factor, body.dim * np.eye(body.dim) / steepness.max())
-    values = minimize_rows(Partial(_log_flatness, body), metric, starts, starts[:, :0])[0]
-    return found(-np.minimum(np.exp(values), 1 / steepness[best]), _UPPER) * -1
+    flatness, lengths = Partial(_log_flatness, body), np.ones((STARTS, 1))
+    near, ends = minimize_rows(flatness, metric, starts, 1e-8 * lengths)
+    far = minimize_rows(flatness, metric, ends, 1e-6 * lengths)[0]
+    if near.min() < far.min() - 0.02:
+        return Estimate(0, np.exp(near.min()), "search; the slope grows as at a cusp")
+    return found(-np.minimum(np.exp(far), 1 / steepness[best]), _UPPER) * -1
 
 
 def boundary_points(body: StarBody, seed: int, count: int = 2048) -> np.ndarray:
@@ -90,13 +93,6 @@ def boundary_points(body: StarBody, seed: int, count: int = 2048) -> np.ndarray:
         groups.append(numpy_draws(body, seed, count))
     points = np.concatenate(groups)
     return points / body.gauge_rows(points)[:, None]
-
-
-def numpy_draws(body: StarBody, seed: int, count: int) -> np.ndarray:
-    """``body.draw`` on NumPy arrays."""
-    if not body.has_independent_draws:  # Left untraced, the body keeps its pool of particles.
-        return np.asarray(body.draw(random.key(seed), count))
-    return np.asarray(_draw(to_jax(body), random.key(seed), count))
 
 
 def farthest(body: StarBody, starts: np.ndarray, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -119,16 +115,18 @@ def found(values: np.ndarray, method: str) -> Estimate:
     return Estimate(first, np.maximum(first - second, 1e-9 * abs(first)), method)
 
 
+def _closed_radii(body: StarBody) -> tuple[float, float] | None:
+    radii = require_body(body).closed_radii()
+    if radii or (whitener := ellipsoid_whitener(body)) is None:
+        return radii
+    return float(1 / np.linalg.norm(whitener, 2)), float(np.linalg.norm(np.linalg.inv(whitener), 2))
+
+
 def _extreme_log_radii(body: StarBody, sign: int, seed: int) -> np.ndarray:
     points = boundary_points(body, seed)
     starts = points[np.argsort(sign * np.linalg.norm(points, axis=1))[-STARTS:]]
     signs = np.full((STARTS, 1), -sign)
     return -sign * minimize_on(body, Partial(_signed_log_radius, body), starts, signs)[0]
-
-
-@eqx.filter_jit
-def _draw(body: StarBody, key: Array, count: int) -> Array:
-    return body.draw(key, count)
 
 
 def _negative_reach(body: StarBody, x: Array, u: Array) -> Array:
@@ -139,9 +137,9 @@ def _signed_log_radius(body: StarBody, x: Array, sign: Array) -> Array:
     return sign[0] * jnp.log(jnp.linalg.norm(x) / body.point_gauge(x))
 
 
-def _log_flatness(body: StarBody, pair: Array, _: Array) -> Array:
+def _log_flatness(body: StarBody, pair: Array, distance: Array) -> Array:
     """−log of the gauge's slope from a point to one nearby."""
     x, towards = pair.reshape(2, -1)
-    length = _NEARBY * jnp.linalg.norm(x)
-    rise = body.point_gauge(x + length * towards / jnp.linalg.norm(towards)) - body.point_gauge(x)
-    return jnp.log(length / abs(rise))
+    length = distance[0] * jnp.linalg.norm(x)
+    ends = jnp.stack([x, x + length * towards / jnp.linalg.norm(towards)])
+    return jnp.log(length / abs(jnp.diff(jax.vmap(body.point_gauge)(ends))[0]))

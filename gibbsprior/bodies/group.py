@@ -14,7 +14,7 @@ from gibbsprior.bodies.programs import GroupBarrier, NewtonProgram, Program
 from gibbsprior.operators.base import Operator
 from gibbsprior.results.precision import Array
 from gibbsprior.results.verdict import Verdict
-from gibbsprior.samplers.groups import GroupSum, safe_sqrt
+from gibbsprior.samplers.groups import GroupSum
 
 
 class Gather(Operator):
@@ -91,11 +91,10 @@ class GroupBall(StarBody):
     def draw(self, key: Array, count: int) -> Array:
         if not self.has_independent_draws:
             return super().draw(key, count)
-        normal_key, gamma_key = jax.random.split(key)
-        sizes = np.concatenate([np.full(number, size) for size, number in self.norm.blocks])
-        variances = 2 * jax.random.gamma(gamma_key, (sizes + 1) / 2, (count, len(sizes)))
-        spreads = jax.vmap(self.norm.per_row)(safe_sqrt(variances))
-        rows = spreads * jax.random.normal(normal_key, (count, self.dim))
+        # A group is normal, with a χ² variance that has one degree of freedom more than its size.
+        noise = jax.random.normal(key, (count, 2 * self.dim + self.norm.count))
+        rows, others, extra = jnp.split(noise, [self.dim, 2 * self.dim], axis=1)
+        rows *= jax.vmap(self.norm.per_row)(jnp.hypot(jax.vmap(self.norm.norms)(others), extra))
         return jax.vmap(self.norm.operator.adjoint)(rows)
 
     def as_image(self) -> tuple[Program, None] | None:

@@ -7,8 +7,9 @@ import numpy as np
 from gibbsprior.bodies.base import Pullback, StarBody, require_body
 from gibbsprior.bodies.hull import HULL_LIMIT, l1_section_vertices, triangulate
 from gibbsprior.bodies.lp import LpBall
+from gibbsprior.bodies.polytope import image_under
 from gibbsprior.bodies.rounding import DENSE_LIMIT
-from gibbsprior.bodies.shadow import Shadow, orthonormal_rows
+from gibbsprior.bodies.shadow import orthonormal_rows
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_injective, as_operator
 from gibbsprior.operators.matrix import Matrix, invertible
@@ -87,7 +88,7 @@ def _wide_image(body: StarBody, M: Array) -> tuple[StarBody, Operator]:
         )
     program, inner = image
     operator, Q = orthonormal_rows("M", M if inner is None else M @ inner)
-    return Shadow(program, Q), operator
+    return image_under(Q, program), operator
 
 
 class Ellipsoid(Pullback):

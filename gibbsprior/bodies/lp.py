@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtr
 
 from gibbsprior.bodies.base import StarBody, with_gibbs_radii
 from gibbsprior.bodies.programs import GroupBarrier, LinearProgram, Program, power_program
@@ -41,6 +42,24 @@ def lp_norm(x: Array, p: float) -> Array:
     return largest * jnp.where(largest == 0, 1, total) ** (1 / p)
 
 
+def _log_gamma_draws(key: Array, a: float, shape: tuple[int, ...]) -> Array:
+    """Logs of Gamma(a) draws for a ≥ 1, by Marsaglia and Tsang's method.
+
+    ``jax.random.gamma`` splits keys for each entry, which makes it far slower to compile and run.
+    """
+    d = a - 1 / 3
+
+    def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        index, logs = state
+        x, other = jax.random.normal(jax.random.fold_in(key, index), (2, *shape))
+        log_v = 3 * jnp.log1p(x / math.sqrt(9 * d))
+        is_accepted = jnp.log(ndtr(other)) < x * x / 2 + d * (log_v - jnp.expm1(log_v))
+        return index + 1, jnp.where(jnp.isnan(logs) & is_accepted, log_v + math.log(d), logs)
+
+    start = jnp.array(0), jnp.full(shape, jnp.nan, float)
+    return jax.lax.while_loop(lambda state: jnp.isnan(state[1]).any(), retry, start)[1]
+
+
 class LpBall(StarBody):
     """The set ‖x‖_p ≤ 1 in ``dim`` dimensions, for 0 < p ≤ ∞. It is convex when p ≥ 1."""
 
@@ -53,6 +72,15 @@ class LpBall(StarBody):
 
     def point_gauge(self, x: Array) -> Array:
         return lp_norm(x, self.p)
+
+    def gauge_rows(self, x: np.ndarray) -> np.ndarray:
+        largest = abs(x).max(axis=-1, keepdims=True).astype(float)
+        ratios = x / np.where(largest == 0, 1, largest)
+        return np.asarray(largest[..., 0] * np.linalg.norm(ratios, self.p, axis=-1))
+
+    def closed_radii(self) -> tuple[float, float]:
+        diagonal = self.dim ** (1 / 2 - 1 / self.p)
+        return min(diagonal, 1), max(diagonal, 1)
 
     def closed_log_volume(self) -> float:
         side = math.log(2) + math.lgamma(1 + 1 / self.p)
@@ -79,7 +107,7 @@ class LpBall(StarBody):
         # Uniform(−1, 1)·Gamma(1 + 1/p)^(1/p) has the density ∝ exp(−|z|^p).
         points = jax.random.uniform(first, shape, minval=-1, maxval=1)
         if self.p < math.inf:
-            logs = jnp.log(jax.random.gamma(third, 1 + 1 / self.p, shape)) / self.p
+            logs = _log_gamma_draws(third, 1 + 1 / self.p, shape) / self.p
             points *= jnp.exp(logs - logs.max(axis=1, keepdims=True))
         return with_gibbs_radii(self, second, points)
 

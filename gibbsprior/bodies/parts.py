@@ -14,6 +14,7 @@ import numpy as np
 from gibbsprior.bodies.base import StarBody, require_body
 from gibbsprior.bodies.linear import Ellipsoid, ellipsoid_whitener
 from gibbsprior.bodies.lp import LpBall, lp_norm
+from gibbsprior.bodies.programs import waiting_for
 from gibbsprior.bodies.rounding import rounding_factor
 from gibbsprior.results.checks import is_traced
 from gibbsprior.results.precision import Array
@@ -66,7 +67,7 @@ class Assorted(Parts):
         return self.bodies
 
     def gauges(self, x: Array) -> Array:
-        return jnp.stack([body.point_gauge(x) for body in self.bodies])
+        return gauges_in_turn(self.bodies, x)
 
     def closed_log_volumes(self) -> Array | None:
         volumes = [body.closed_log_volume() for body in self.bodies]
@@ -129,6 +130,14 @@ class Ellipsoids(Parts):
 
     def stacked_whiteners(self) -> Array:
         return self.whiteners
+
+
+def gauges_in_turn(bodies: Iterable[StarBody], x: Array) -> Array:
+    """Each body's gauge of one point. Two that call LAPACK at once could deadlock under vmap."""
+    gauges: list[Array] = []
+    for body in bodies:
+        gauges.append(body.point_gauge(waiting_for(gauges[-1], x) if gauges else x))
+    return jnp.stack(gauges)
 
 
 def same_dimension(bodies: Any) -> tuple[StarBody, ...]:

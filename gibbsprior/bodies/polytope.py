@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from gibbsprior.bodies.base import Pullback
+from gibbsprior.bodies.base import Pullback, StarBody
 from gibbsprior.bodies.hull import polar, triangulate
 from gibbsprior.bodies.programs import LinearProgram, Program
 from gibbsprior.bodies.shadow import Shadow, Triangulated, orthonormal_rows
 from gibbsprior.operators.matrix import invertible
-from gibbsprior.results.checks import positive, real_array
+from gibbsprior.results.checks import is_traced, positive, real_array
 from gibbsprior.results.precision import Array
 from gibbsprior.results.verdict import Verdict
 
@@ -39,6 +39,15 @@ class Faceted(Triangulated):
         return None if self.cones is None else (LinearProgram(False), self.cones.vertices.T)
 
 
+def image_under(Q: Array, program: Program) -> StarBody:
+    """The image of the program's unit ball, by its facets if it is a polytope with few."""
+    vertices = None if is_traced(Q) else program.vertices(Q)
+    normals = None if vertices is None else polar(vertices)
+    if normals is None or len(normals) > _MOST_NORMALS:
+        return Shadow(program, Q)
+    return Faceted(triangulate(vertices), normals)
+
+
 class Polytope(Pullback):
     """A convex polytope with the origin inside, made by ``from_vertices`` or ``from_facets``.
 
@@ -56,10 +65,7 @@ class Polytope(Pullback):
                 "their negatives."
             )
         whitener, Q = orthonormal_rows("vertices", vertices.T)
-        normals = polar(Q.T)
-        if normals is None or len(normals) > _MOST_NORMALS:
-            return cls(Shadow(LinearProgram(signed=False), Q), whitener)
-        return cls(Faceted(triangulate(Q.T), normals), whitener)
+        return cls(image_under(Q, LinearProgram(signed=False)), whitener)
 
     @classmethod
     def from_facets(cls, A: Any, b: Any = 1.0) -> Polytope:

@@ -1,4 +1,8 @@
-"""The convex programs min{‖z‖ : Qz = x}, for a Q with orthonormal rows, solved in JAX."""
+"""The convex programs min{‖z‖ : Qz = x}, for a Q with orthonormal rows, solved in JAX.
+
+Each call to LAPACK here needs the result of the one before. Under ``vmap``, two that are free to
+run at once can deadlock XLA's CPU threads.
+"""
 
 from __future__ import annotations
 
@@ -94,6 +98,11 @@ class Penalty(eqx.Module):
     @abc.abstractmethod
     def __call__(self, s: Array) -> Array: ...
 
+    def expanded(self, s: Array, directions: Array) -> tuple[Array, Array, Array]:
+        """The value, the gradient, and the Hessian times each row of ``directions``."""
+        (height, slope), change = jax.linearize(jax.value_and_grad(self), s)
+        return height, slope, jax.vmap(change)(directions)[1]
+
 
 class GroupBarrier(Penalty):
     """The barrier of the set where each group has a Euclidean norm below 1."""
@@ -110,8 +119,26 @@ class SpectralBarrier(Penalty):
     shape: tuple[int, ...] = eqx.field(static=True)
 
     def __call__(self, s: Array) -> Array:
-        S = s.reshape(self.shape) if self.shape[0] <= self.shape[1] else s.reshape(self.shape).T
-        return -2 * jnp.log(jnp.diag(jnp.linalg.cholesky(jnp.eye(len(S)) - S @ S.T))).sum()
+        return -2 * jnp.log(jnp.diag(self._slack_root(s))).sum()
+
+    def expanded(self, s: Array, directions: Array) -> tuple[Array, Array, Array]:
+        # Autodiff would solve triangular systems for every direction.
+        S, V, root = self._wide(s), self._wide(directions), self._slack_root(s)
+        G = cho_solve((root, True), jnp.eye(len(S), dtype=s.dtype))
+        P = G @ S
+        moved = jnp.einsum("kij,lj->kil", V, S)
+        bent = jnp.einsum("mi,kij->kmj", G, V + (moved + moved.mT) @ P)
+        flat = (A if self.shape[0] <= self.shape[1] else A.mT for A in (P, bent))
+        slope, bent = (2 * A.reshape(*A.shape[:-2], -1) for A in flat)
+        return -2 * jnp.log(jnp.diag(root)).sum(), slope, bent
+
+    def _wide(self, s: Array) -> Array:
+        S = s.reshape(s.shape[:-1] + self.shape)
+        return S if self.shape[0] <= self.shape[1] else S.mT
+
+    def _slack_root(self, s: Array) -> Array:
+        S = self._wide(s)
+        return jnp.linalg.cholesky(jnp.eye(len(S), dtype=s.dtype) - S @ S.T)
 
 
 class HalfSquare(Penalty):
@@ -123,6 +150,12 @@ class HalfSquare(Penalty):
 
     def __call__(self, s: Array) -> Array:
         return self.ball.point_gauge(s) ** 2 / 2
+
+    def expanded(self, s: Array, directions: Array) -> tuple[Array, Array, Array]:
+        height, slope = jax.value_and_grad(self)(s)
+        # Singular values that tie exactly have no second derivative in JAX.
+        nudge = math.sqrt(jnp.finfo(s.dtype).eps) * jnp.sin(jnp.arange(len(s)) ** 2 + 1.0)
+        return height, slope, super().expanded(waiting_for(height, s) + nudge, directions)[2]
 
 
 class NewtonProgram(Program):
@@ -146,14 +179,10 @@ class NewtonProgram(Program):
     def _farthest(self, B: Array, c: Array) -> tuple[Array, Array]:
         """The u that maximises c·u with Bu in the ball, and the normal g there with Bᵀg = c."""
         eps, is_barrier = jnp.finfo(c.dtype).eps, self.penalty.is_barrier
-        # Singular values that tie exactly have no second derivative in JAX.
-        nudge = 0 if is_barrier else math.sqrt(eps) * jnp.sin(jnp.arange(len(B)) ** 2 + 1.0)
 
         def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
             index, u, pull, normal, _ = state
-            height, slope = jax.value_and_grad(self.penalty)(B @ u)
-            _, curve = jax.linearize(jax.grad(self.penalty), B @ u + nudge)
-            bent = jax.vmap(curve)(B.T)
+            height, slope, bent = self.penalty.expanded(B @ u, B.T)
             residual = pull * c - slope @ B
             # A high power is flat in most directions, so damp the step while far from the answer.
             damping = 0 if is_barrier else 0.1 * jnp.linalg.norm(residual) / jnp.linalg.norm(u)
@@ -165,14 +194,18 @@ class NewtonProgram(Program):
             def is_too_long(length: Array) -> Array:
                 rise = self.penalty(B @ (u + length * step)) - height - length * pull * (c @ step)
                 is_enough = (rise <= -0.1 * length * decrement) | (is_near & jnp.isfinite(rise))
-                return ~is_enough & (length > eps)
+                # Under vmap, a point that has finished must not hold up the others.
+                return ~is_enough & (length > eps) & _is_running(state)
 
             length = jax.lax.while_loop(is_too_long, lambda length: length / 2, jnp.ones_like(pull))
             is_sound = (length > eps) & jnp.isfinite(decrement)
             u = jnp.where(is_sound, u + length * step, u)
             normal = jnp.where(is_sound & is_near, (slope + step @ bent) / pull, normal)
-            is_done = is_near & (len(B) < eps**0.7 * pull * (c @ u))
             if is_barrier:
+                gap = len(B) / abs(pull * (c @ u))
+                # This near the boundary, rounding can keep a point from ever being centred.
+                index = jnp.where(gap < eps**0.6, jnp.maximum(index, _MOST_ITERATIONS - 12), index)
+                is_done = is_near & (gap < eps**0.7)
                 return index + 1, u, pull * jnp.where(is_near, 8, 1), normal, is_sound & ~is_done
             return index + 1, u, pull, jnp.where(is_near, normal, slope), is_sound & ~is_near
 
@@ -188,6 +221,11 @@ def power_program(p: float, barrier: Penalty, ball_with: Callable[[float], StarB
         return NewtonProgram(barrier, is_dual=p == 1)
     # Of an exponent and its conjugate, only the one above 2 gives two derivatives.
     return NewtonProgram(HalfSquare(ball_with(max(p, p / (p - 1)))), is_dual=p < 2)
+
+
+def waiting_for(result: Array, x: Array) -> Array:
+    """x, which compiled code cannot use until ``result`` is known."""
+    return x + 0 * jax.lax.stop_gradient(jnp.minimum(result, 1))
 
 
 def _is_running(state: tuple[Array, ...]) -> Array:

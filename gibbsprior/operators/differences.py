@@ -7,7 +7,6 @@ import math
 from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.operators.base import Operator, as_stored
@@ -56,15 +55,37 @@ class Differences(Operator):
     def output_shape(self) -> tuple[int, ...]:
         return (sum(size * count for size, count in self.blocks),)
 
-    def apply(self, x: Array) -> Array:
-        signal = x.reshape(self.input_shape)
-        parts = [
-            (signal[(*box[:axis], slice(1, None), *box[axis + 1 :])] + self.sign * signal[box])
+    def _pairs(self) -> list[tuple[Any, Any]]:
+        """The indices of the two ends of each box of differences, in the order of the rows."""
+        return [
+            ((..., *box[:axis], slice(1, None), *box[axis + 1 :]), (..., *box))
             for box, axes in self._regions()
             for axis in axes
         ]
-        parts.append(self.mean_weight * x.mean())
-        return jnp.concatenate([(self.weight * part).ravel() for part in parts])
+
+    def apply_rows(self, x: Array) -> Array:
+        batch = x.shape[:-1]
+        signal = x.reshape(batch + self.input_shape)
+        parts = [signal[ahead] + self.sign * signal[here] for ahead, here in self._pairs()]
+        parts.append(self.mean_weight * x.mean(axis=-1))
+        flat = [
+            (self.weight * part).reshape(*batch, math.prod(part.shape[len(batch) :]))
+            for part in parts
+        ]
+        return flat[0].__array_namespace__().concat(flat, axis=-1)
+
+    apply = apply_rows
+
+    def adjoint_rows(self, y: np.ndarray) -> np.ndarray:
+        signal, start = np.zeros(y.shape[:-1] + self.input_shape), 0
+        for ahead, here in self._pairs():
+            shape = signal[here].shape
+            end = start + math.prod(shape[y.ndim - 1 :])
+            signal[ahead] += y[..., start:end].reshape(shape)
+            signal[here] += self.sign * y[..., start:end].reshape(shape)
+            start = end
+        flat = signal.reshape(*y.shape[:-1], self.shape[1])
+        return self.weight * (flat + self.mean_weight * y[..., -1:] / self.shape[1])
 
     def inverse(self) -> Operator | None:
         is_chain = max(self.input_shape) == math.prod(self.input_shape)
@@ -94,9 +115,17 @@ class _RunningSum(Operator):
     def output_shape(self) -> tuple[int, ...]:
         return self.differences.input_shape
 
-    def apply(self, x: Array) -> Array:
-        path = jnp.cumsum(jnp.pad(x[:-1], (1, 0)))
-        return (path - path.mean() + x[-1] / self.differences.mean_weight) / self.differences.weight
+    def apply_rows(self, x: Array) -> Array:
+        steps, mean = x[..., :-1], x[..., -1:] / self.differences.mean_weight
+        path = x.__array_namespace__().concat([0 * mean, steps], axis=-1).cumsum(axis=-1)
+        return (path - path.mean(axis=-1, keepdims=True) + mean) / self.differences.weight
+
+    apply = apply_rows
+
+    def adjoint_rows(self, y: np.ndarray) -> np.ndarray:
+        steps = (y.mean(axis=-1, keepdims=True) - y).cumsum(axis=-1)
+        steps[..., -1] = y.sum(axis=-1) / self.differences.mean_weight
+        return steps / self.differences.weight
 
     def inverse(self) -> Operator:
         return self.differences

@@ -110,5 +110,9 @@ def invertible(name: str, matrix: Array) -> Invertible:
     """Invert a square matrix, refusing a singular one unless it is traced."""
     if is_traced(matrix):
         return Invertible(matrix, jnp.linalg.inv(matrix), jnp.linalg.slogdet(matrix)[1])
-    require_full_rank(name, matrix)
-    return Invertible(matrix, np.linalg.inv(matrix), np.asarray(np.linalg.slogdet(matrix)[1]))
+    sign, log_determinant = np.linalg.slogdet(matrix)
+    inverse = np.linalg.inv(matrix) if sign else matrix
+    # The rank needs an SVD, which a bound on the condition number usually saves.
+    if not (sign and len(matrix) * float(abs(matrix).max()) * float(abs(inverse).max()) < 1e10):
+        require_full_rank(name, matrix)
+    return Invertible(matrix, inverse, np.asarray(log_determinant))

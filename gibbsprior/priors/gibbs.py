@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, constraints
 
-from gibbsprior.bodies.base import StarBody, require_body
+from gibbsprior.bodies.base import StarBody, draws_of, require_body
 from gibbsprior.results.checks import is_traced, real_array, shape_tuple
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array, to_jax
@@ -93,16 +93,9 @@ class GibbsPrior(Distribution):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         """Draws of shape (*sample_shape, *signal shape)."""
-        center, scale = to_jax((self.center, self.scale))
-        count, (body_key, scale_key) = math.prod(sample_shape), jax.random.split(key)
-        if self.body.has_independent_draws:
-            points = _draw(to_jax(self.body), body_key, count)
-        else:
-            # The stored body remembers the pool that its chains start from.
-            points = self.body.draw(body_key, count)
-        if scale.is_random:
-            points *= scale.draw(scale_key, jnp.zeros((count, 1)))
-        return center + points.reshape(tuple(sample_shape) + self.event_shape)
+        body_key, scale_key = jax.random.split(key) if self.scale.is_random else (key, key)
+        points = draws_of(self.body, body_key, math.prod(sample_shape))
+        return _placed(points, *to_jax((self.center, self.scale)), scale_key, tuple(sample_shape))
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         """The normalised log density of signals, batched over leading axes."""
@@ -164,5 +157,8 @@ class GibbsPrior(Distribution):
 
 
 @eqx.filter_jit
-def _draw(body: StarBody, key: Array, count: int) -> jax.Array:
-    return body.draw(key, count)
+def _placed(
+    points: Array, center: Array, scale: ScaleLaw, key: Array, sample_shape: tuple[int, ...]
+) -> jax.Array:
+    points *= scale.draw(key, jnp.zeros((len(points), 1)))
+    return center + points.reshape(sample_shape + center.shape)
