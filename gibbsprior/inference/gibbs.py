@@ -2,12 +2,19 @@
 
 import numpy as np
 
-from gibbsprior.inference.ellipsoids import dense_forward, group_sum, is_matrix_free
+from gibbsprior.inference.ellipsoids import (
+    SVD_LIMIT,
+    dense_forward,
+    fits_densely,
+    group_sum,
+    is_matrix_free,
+)
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.starts import dispersed_starts
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix, invertible
 from gibbsprior.results.memo import remembered
+from gibbsprior.samplers.banded import ROUNDING, BandedCholesky
 from gibbsprior.samplers.bounces import BoxBounces
 from gibbsprior.samplers.chains import Kernel
 from gibbsprior.samplers.cholesky import DataCholesky, PrecisionCholesky
@@ -20,6 +27,8 @@ from gibbsprior.samplers.reflections import BoxReflections
 
 Coordinates = tuple[Operator, Operator, Operator, GaussianMove]
 """The maps z ↦ x, z ↦ Ax and z ↦ Wx, and the move in z."""
+
+_WIDEST_BAND = 96
 
 
 def has_gibbs(problem: Problem) -> bool:
@@ -52,7 +61,7 @@ def gibbs_kernel(problem: Problem) -> LatentGaussian:
     penalty = group_sum(problem)
     assert penalty is not None
     build = _matrix_free if is_matrix_free(problem) else _factorised
-    to_signal, forward, rows, move = build(problem, penalty)
+    to_signal, forward, rows, move = _banded(problem, penalty) or build(problem, penalty)
     return LatentGaussian(
         forward,
         GroupSum(rows, penalty.blocks),
@@ -62,6 +71,27 @@ def gibbs_kernel(problem: Problem) -> LatentGaussian:
         problem.level,
         problem.half_count,
     )
+
+
+def _banded(problem: Problem, penalty: GroupSum) -> Coordinates | None:
+    rows, forward, dim = penalty.operator, problem.forward, problem.dim
+    # The blocks are small, so their operations run slower than those of one large factorisation.
+    widest = min(dim // 8, _WIDEST_BAND)
+    is_long = len(rows.input_shape) == 1 and dim >= 200 and fits_densely(problem, SVD_LIMIT)
+    if not is_long or not problem.box.is_everything or not _has_local_bound(penalty):
+        return None
+    column = abs(forward.adjoint_rows(forward.apply_rows(np.eye(1, dim, dim // 2))))
+    if (column > 10 * ROUNDING * column.max()).sum() > 2 * widest + 1:
+        return None
+    identity = Scaling(1.0, (dim,))
+    # The chain keeps the coordinates that it has under the other moves.
+    to_signal = identity if is_matrix_free(problem) else rows.inverse()
+    if to_signal is None:
+        return None
+    coordinates, own_rows = (identity, rows) if to_signal is identity else (rows, identity)
+    matrix = dense_forward(problem)
+    move = BandedCholesky.of(matrix.T @ matrix, rows.dense(), coordinates, widest)
+    return move and (to_signal, forward.after(to_signal), own_rows, move)
 
 
 def _factorised(problem: Problem, penalty: GroupSum) -> Coordinates:

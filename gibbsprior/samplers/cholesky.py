@@ -13,14 +13,16 @@ from gibbsprior.samplers.latent_gaussian import GaussianMove
 # Adler's over-relaxation: z' = μ − α(z − μ) + √(1 − α²)·noise keeps the Gaussian invariant and
 # crosses it faster. A larger α slows the mixing of the tails.
 _ALPHA = 0.6
-_NOISE_GAIN = math.sqrt((1 - _ALPHA) / (1 + _ALPHA))
+NOISE_GAIN = math.sqrt((1 - _ALPHA) / (1 + _ALPHA))
 
 
-def _overrelax(z: Array, perturbed_mean: Array) -> Array:
+def overrelax(z: Array, perturbed_mean: Array) -> Array:
+    """The next z, from the mean plus ``NOISE_GAIN`` times a draw of the Gaussian's noise."""
     return (1 + _ALPHA) * perturbed_mean - _ALPHA * z
 
 
-def _cholesky(matrix: Array) -> Array:
+def lower_factor(matrix: Array) -> Array:
+    """The Cholesky factor, from the lower triangle alone."""
     return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
 
 
@@ -41,13 +43,13 @@ class PrecisionCholesky(GaussianMove):
     def factor(self, v: Array, precision: Array) -> Array:
         """The lower Cholesky factor of Q."""
         prior = jnp.diag(1 / v) if self.rows is None else (self.rows.T / v) @ self.rows
-        return _cholesky(precision * self.gram + prior)
+        return lower_factor(precision * self.gram + prior)
 
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         factor = self.factor(v, precision)
         half = solve_triangular(factor, precision * data["pull"], lower=True)
-        return _overrelax(
-            z, solve_triangular(factor, half + _NOISE_GAIN * noise, lower=True, trans=1)
+        return overrelax(
+            z, solve_triangular(factor, half + NOISE_GAIN * noise, lower=True, trans=1)
         )
 
 
@@ -65,9 +67,9 @@ class DataCholesky(GaussianMove):
 
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         forward, dim = self.forward, len(z)
-        prior_draw = _NOISE_GAIN * jnp.sqrt(v) * noise[:dim]
-        gap = data["y"] - forward @ prior_draw + _NOISE_GAIN * noise[dim:] / jnp.sqrt(precision)
-        factor = _cholesky((forward * v) @ forward.T + jnp.eye(len(forward)) / precision)
-        return _overrelax(
+        prior_draw = NOISE_GAIN * jnp.sqrt(v) * noise[:dim]
+        gap = data["y"] - forward @ prior_draw + NOISE_GAIN * noise[dim:] / jnp.sqrt(precision)
+        factor = lower_factor((forward * v) @ forward.T + jnp.eye(len(forward)) / precision)
+        return overrelax(
             z, prior_draw + v * (jax.scipy.linalg.cho_solve((factor, True), gap) @ forward)
         )
