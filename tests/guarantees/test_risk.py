@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy import stats
-from scipy.spatial import ConvexHull
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import optimize, stats
+from scipy.spatial import ConvexHull, distance
 
 import gibbsprior as gp
 from gibbsprior import guarantees
@@ -28,6 +30,25 @@ def test_the_bounds_hold_for_a_body_that_is_not_convex(rng):
         assert change < guarantees.shift_bound(moved, cross).value
     bound = guarantees.noise_bound(0.3, cross)
     assert cross.gauge_rows(0.3 * z).mean() < bound.value == pytest.approx(1.2 * np.sqrt(2))
+
+
+@given(st.integers(0, 10**6), st.sampled_from([gp.Union, gp.SoftUnion]), st.integers(-20, 20))
+def test_the_bounds_hold_for_random_unions_in_any_units(seed, union, power):
+    rng, unit = np.random.default_rng(seed), 10.0**power
+    body = union([gp.Ellipsoid(unit * factor) for factor in rng.standard_normal((3, 2, 2))])
+    x, z = unit * rng.standard_normal((2, 64, 2))
+    # Moving each point up its own steepest slope comes near the bound.
+    steps = 0.01 * unit * CIRCLE[::6]
+    others = x + steps[body.gauge_rows(x[:, None] + steps).argmax(axis=1)]
+    costs = distance.cdist(x, others)
+    wasserstein = costs[optimize.linear_sum_assignment(costs)].mean()
+    before = body.gauge_rows(x).mean()
+    assert (
+        0
+        < body.gauge_rows(others).mean() - before
+        <= guarantees.shift_bound(wasserstein, body).value
+    )
+    assert abs(body.gauge_rows(x + z).mean() - before) <= guarantees.noise_bound(unit, body).value
 
 
 def test_the_noise_bound_is_nearly_attained_by_a_ball():

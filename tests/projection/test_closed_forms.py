@@ -111,6 +111,21 @@ def test_any_profile_and_the_uniform_law():
     assert gp.project(gp.sources.uniform_on(ball)).gauges(np.eye(10)[0]) == pytest.approx(11)
 
 
+@pytest.mark.parametrize(
+    ("log_profile", "law"),
+    [
+        (lambda t: jnp.where(t < 1.3, 0.0, -jnp.inf), stats.uniform(-1.3, 2.6)),
+        (lambda t: -1.025 * jnp.log1p(t * t / 1.05), stats.t(1.05)),
+    ],
+    ids=["a jump", "a mean that barely exists"],
+)
+def test_the_moments_of_an_awkward_profile(log_profile, law):
+    P = gp.sources.from_gauge(gp.LpBall(1, 2), log_profile)
+    mean = 0.65 if law.dist.name == "uniform" else 2 * law.pdf(0) * 1.05 / 0.05
+    assert gp.project(P).gauges([mean]) == pytest.approx(1, rel=1e-8)
+    assert P.entropy() == pytest.approx(law.entropy(), rel=1e-8)
+
+
 def test_batches_keep_their_shape():
     assert gp.project(dist.Normal(0, 1).expand((2, 3))).event_shape == (2, 3)
     assert gp.project(stats.matrix_normal(np.zeros((2, 3)))).event_shape == (2, 3)

@@ -63,6 +63,9 @@ def test_the_edge_of_a_support_moves_the_gradient():
     assert_gradient_matches_differences(prior.body, UNITS)
     gauges, slopes = gauges_and_gradients(prior.body, np.zeros((5, 2)))
     assert not gauges.any()
+    points = np.r_[UNITS[1:], [[0, 0]]]
+    in_jax = gauges_and_gradients(prior.body, points)[0]
+    np.testing.assert_allclose(prior.gauges(prior.center + points), in_jax, rtol=1e-10)
     assert np.isfinite(slopes).all()
     verdict = prior.body.convexity()
     assert (verdict.holds, verdict.proved) == (True, True)
@@ -80,7 +83,9 @@ def test_example_1_from_an_unnormalised_density_with_hidden_edges():
         excess = (x @ x) ** 1.5 - (1 + 0.5 * x[0] / jnp.sqrt(x @ x)) ** 3
         return jnp.where((excess >= 0) & (excess <= 1), 5.0, -jnp.inf)
 
-    body = gp.project(log_density, dim=2, center=None).body
+    prior = gp.project(log_density, dim=2, center=None)
+    assert "that a search found" in prior.report.method
+    body = prior.body
     area = integrate.quad(
         lambda t: ((1 + (1 + 0.5 * np.cos(t)) ** 3) ** (2 / 3) - (1 + 0.5 * np.cos(t)) ** 2) / 2,
         0,
@@ -119,11 +124,31 @@ def test_the_constant_counts_a_wide_component_under_a_narrow_one():
 
 
 @pytest.mark.parametrize(
+    ("dim", "others"), [(20, [(1000, 1)]), (3, [(50, 0.1), (-300, 2)])], ids=["wide", "narrow"]
+)
+def test_distant_modes_are_found(dim, others, rng):
+    direction = stats.uniform_direction(dim).rvs(random_state=rng)
+    parts = [(distance * direction, sd) for distance, sd in [(0, 1), *others]]
+
+    def log_density(x):
+        logs = [jax.scipy.stats.norm.logpdf(x, *part).sum() for part in parts]
+        return jax.nn.logsumexp(jnp.stack(logs))
+
+    source = as_source(log_density, dim)
+    assert source.modes_found == len(parts)
+    assert_within_errors(source.log_mass, np.log(len(parts)), source.normalizer_error)
+    assert_mean(abs(source.sample(1000, 0) @ direction) < 20, 1 / len(parts))
+
+
+@pytest.mark.parametrize(
     ("P", "options", "message"),
     [
         (dist.Exponential(np.array([1.0, 2.0])), {"center": None}, "ρ_P positive"),
         (stats.t([2, 2]), {}, "ρ_P finite"),
         (lambda x: -(x[0] ** 2), {"dim": 3}, "finite integral"),
+        (lambda x: -x @ x, {"dim": 257}, "limited to 256 dimensions"),
+        (dist.Logistic(np.zeros(1025)), {}, "limited to 1024 dimensions"),
+        (stats.logistic(np.zeros(1025)), {}, "limited to 1024 dimensions"),
         (
             gp.sources.mix([1, 1], [stats.norm([0, 0]), stats.uniform([0, 0], 2)]),
             {"center": None},

@@ -1,7 +1,6 @@
 """A JAX log density, normalised or not, as a source."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -12,56 +11,24 @@ import numpy as np
 from scipy import special
 
 from gibbsprior.learning.sources.base import NoProjection, Source
-from gibbsprior.learning.sources.explore import cover, find_peaks, not_integrable
+from gibbsprior.learning.sources.cover import cloud_size, cover, moved
+from gibbsprior.learning.sources.peaks import not_integrable
 from gibbsprior.learning.sources.plane import converged_fan
+from gibbsprior.learning.sources.potential import Potential, as_potential
 from gibbsprior.learning.sources.survey import offsets_from, spread_factor, tail_exponents
-from gibbsprior.operators.detach import call_detached
 from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import Array, map_rows, to_jax
+from gibbsprior.results.precision import Array, in_float64, to_jax
 from gibbsprior.samplers.annealing import annealed, move
 
 DIMENSION_LIMIT = 256
 """The largest dimension in which a log density is normalised."""
 
 _POOL = 8192
+_TURNS = 6
 _PROPOSALS = 2**17
 _LARGEST_ERROR = 0.2
 _MOST_RECENT = 4
 _RECENT: dict[tuple[object, ...], "Bare"] = {}
-
-
-class Potential(eqx.Module):
-    """Minus a user's log density, on flat vectors, with NaN read as outside the support."""
-
-    function: Callable[[Array], Array] = eqx.field(static=True)
-
-    def __call__(self, x: Array) -> Array:
-        value = call_detached(self.function, x)
-        return jnp.where(jnp.isnan(value), jnp.inf, -value).astype(x.dtype)
-
-
-def as_potential(function: Callable[[Array], Array], shape: tuple[int, ...]) -> Potential:
-    """Check a user's function of an array of this shape."""
-    if not callable(function):
-        raise TypeError(f"Expected a JAX function, but got {type(function).__name__}.")
-    try:
-        result = jax.eval_shape(lambda x: function(x), jax.ShapeDtypeStruct(shape, "float64"))
-    except jax.errors.JAXTypeError as error:
-        raise TypeError(
-            "A log density must be written with jax.numpy, with no Python branch on the point's "
-            "values. For a SciPy distribution, pass the frozen distribution itself."
-        ) from error
-    if getattr(result, "size", None) != 1:
-        raise ValueError(
-            f"A log density must return one number for an argument of shape {shape}, but returns "
-            f"{result}. Sum over the coordinates."
-        )
-    potential = Potential(lambda x: jnp.reshape(function(x.reshape(shape)), ()).astype(float))
-    # Tracing both precisions now fixes the values that the function reads from outside itself.
-    for dtype in ("float64", "float32"):
-        with jax.enable_x64(dtype == "float64"), warnings.catch_warnings(action="ignore"):
-            jax.eval_shape(potential, jax.ShapeDtypeStruct((math.prod(shape),), dtype))
-    return potential
 
 
 class _Negated(eqx.Module):
@@ -86,12 +53,13 @@ class Bare(Source):
     reference: Source
     root: np.ndarray
     step: np.ndarray
+    peaks: np.ndarray
 
     def point_log_density(self, x: Array) -> Array:
         return -self.potential(x) - self.log_mass
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
-        return -map_rows(self.potential, x) - self.log_mass
+        return -self.potential.rows(x) - self.log_mass
 
     def draw(self, key: Array, count: int) -> Array:
         log_weights = jax.vmap(lambda x: -self.potential(x) - self.reference.point_log_density(x))
@@ -107,14 +75,27 @@ class Bare(Source):
             return move(move_key, self.potential, points[None], self.root[None], self.step)[0][0]
 
         starts = jax.random.randint(jax.random.fold_in(key, 0), (count,), 0, len(self.pool))
-        return jax.lax.fori_loop(0, 6, advance, self.pool[starts])
+        return jax.lax.fori_loop(0, _TURNS, advance, self.pool[starts])
 
-    def location(self) -> np.ndarray:
+    @in_float64
+    def sample(self, count: int, seed: int) -> np.ndarray:
+        """The chains of ``draw``, by the move that exploring has compiled already."""
+        rng, size = np.random.default_rng(seed), cloud_size(self.dim)
+        points = rng.choice(self.pool, -(-count // size) * size)
+        for _ in range(_TURNS):
+            both = np.stack([points, self.reference.sample(len(points), int(rng.integers(2**31)))])
+            old, new = self.log_density(both) - self.reference.log_density(both)
+            points = np.where((new + rng.exponential(size=len(new)) > old)[:, None], *both[::-1])
+            for cloud in points.reshape(-1, size, self.dim):
+                cloud[:] = moved(self.potential, cloud, self.root, self.step, rng)[0]
+        return points[:count]
+
+    def known_mean(self) -> np.ndarray:
         return self.mean
 
     @property
-    def has_mean(self) -> bool:
-        return bool(np.isfinite(self.mean).all())
+    def modes_found(self) -> int:
+        return len(self.peaks)
 
     @property
     def normalizer_error(self) -> float:
@@ -140,17 +121,18 @@ def bare_source(function: Callable[[Array], Array], shape: tuple[int, ...], seed
 
 def _normalised(potential: Potential, shape: tuple[int, ...], seed: int) -> Bare:
     rng = np.random.default_rng(seed)
-    peaks = find_peaks(potential, math.prod(shape), rng)
-    reference, root, step = cover(potential, peaks, rng)
+    reference, peaks, root, step = cover(potential, math.prod(shape), rng)
     probes = reference.sample(256, seed) - peaks[0]
-    exponents = tail_exponents(lambda x: -map_rows(potential, x), peaks[0], probes, root)
+    exponents = tail_exponents(lambda x: -potential.rows(x), peaks[0], probes, root)
     if (exponents > -len(root) - 1e-3).mean() > 0.05:
         raise not_integrable()
     log_mass, pool, mean = _weigh(potential, reference, rng)
     if (exponents > -len(root) - 1 - 1e-3).mean() > 0.05:
         mean = np.full(len(mean), np.nan)
     constants = np.asarray(log_mass.value), np.asarray(log_mass.stderr)
-    source = Bare(shape, potential, *constants, mean, pool, reference, root, np.asarray(step))
+    source = Bare(
+        shape, potential, *constants, mean, pool, reference, root, np.asarray(step), peaks
+    )
     if source.dim <= 2 and source.has_mean:
         source = _refined_by_rays(source)
     if not source.normalizer_error < _LARGEST_ERROR:
@@ -170,7 +152,7 @@ def _weigh(
 ) -> tuple[Estimate, np.ndarray, np.ndarray]:
     """The log integral, a pool of draws and the mean: by importance sampling, else annealing."""
     points = reference.sample(_PROPOSALS, int(rng.integers(2**31)))
-    logs = -map_rows(potential, points) - reference.log_density(points)
+    logs = -potential.rows(points) - reference.log_density(points)
     weights = special.softmax(logs)
     if (effective := 1 / (weights @ weights)) > _POOL / 2:
         error = math.sqrt(max(1 / effective - 1 / _PROPOSALS, 0))

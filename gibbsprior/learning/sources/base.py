@@ -62,14 +62,25 @@ class Source(eqx.Module):
     def draw(self, key: Array, count: int) -> Array:
         """Draws of shape (count, dim), in JAX."""
 
+    def known_mean(self) -> np.ndarray | None:
+        """Hook: the mean, if it needs no draws; NaN or infinite if there is none."""
+        return None
+
     def location(self) -> np.ndarray:
         """The default centre: the mean, or the point that the density's contours surround."""
-        return self.sample(2**16, 0).mean(axis=0)
+        mean = self.known_mean()
+        return self.sample(2**16, 0).mean(axis=0) if mean is None else mean
 
     @property
     def has_mean(self) -> bool:
-        """Hook: False if E‖x‖ is known to be infinite."""
-        return True
+        """False if E‖x‖ is known to be infinite."""
+        mean = self.known_mean()
+        return mean is None or bool(np.isfinite(mean).all())
+
+    @property
+    def modes_found(self) -> int:
+        """Hook: the number of modes that came from a search, which may have missed others."""
+        return 0
 
     @property
     def is_log_concave(self) -> bool:
@@ -120,14 +131,15 @@ class Source(eqx.Module):
     def sample(self, count: int, seed: int) -> np.ndarray:
         """Draws of shape (count, dim), in NumPy float64."""
         size = min(4096, max(BLOCK_ENTRIES // self.dim, 1))
-        source, key = to_jax(self), jax.random.key(seed)
-        blocks = [_draw(source, key, np.array(i), size) for i in range(-(-count // size))]
+        seeds = np.random.default_rng(seed).integers(2**31, size=-(-count // size))
+        source = to_jax(self)
+        blocks = [_draw(source, np.asarray(block_seed), size) for block_seed in seeds]
         return np.concatenate(blocks)[:count]
 
 
 @eqx.filter_jit
-def _draw(source: Source, key: Array, block: Array, count: int) -> Array:
-    return source.draw(jax.random.fold_in(key, block), count)
+def _draw(source: Source, seed: Array, count: int) -> Array:
+    return source.draw(jax.random.key(seed), count)
 
 
 def dilated_to_fit(body: StarBody, mean_gauge: Estimate, method: str) -> Projection:

@@ -14,8 +14,11 @@ from gibbsprior.results.precision import in_float64
 
 
 @in_float64
-def as_source(P: Any, dim: Any = None, seed: int = 0) -> Source:
-    """``P`` as a source. ``dim``, a length or a shape, is needed for a log density."""
+def as_source(P: Any, dim: Any = None, seed: int = 0, *, for_rays: bool = False) -> Source:
+    """``P`` as a source. ``dim``, a length or a shape, is needed for a log density.
+
+    With ``for_rays``, a distribution too large to project is refused before it is tabulated.
+    """
     shape = None if dim is None else shape_tuple("dim", dim)
     if is_traced(P):
         raise TypeError("P must have concrete parameters. Call this outside jit, grad and vmap.")
@@ -24,7 +27,7 @@ def as_source(P: Any, dim: Any = None, seed: int = 0) -> Source:
     elif isinstance(P, Distribution):
         source = numpyro_source(P)
     elif is_from_scipy(P):
-        source = scipy_source(P)
+        source = scipy_source(P, for_rays)
     elif callable(P):
         if shape is None:
             raise TypeError("A log density needs its dimension: pass dim, a length or a shape.")

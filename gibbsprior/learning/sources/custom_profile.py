@@ -2,15 +2,14 @@
 
 from collections.abc import Callable
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.learning.sources import panels
-from gibbsprior.learning.sources.bare import Potential, as_potential
+from gibbsprior.learning.sources.potential import Potential, as_potential
 from gibbsprior.learning.sources.profiles import Profile
-from gibbsprior.results.precision import Array, in_float64, map_rows, to_jax, to_numpy
+from gibbsprior.results.precision import Array, in_float64
 
 _FARTHEST = 60.0
 _NEGLIGIBLE = 40.0
@@ -45,7 +44,7 @@ def custom_profile(log_profile: Callable[[Array], Array], dim: int) -> CustomPro
     potential = as_potential(log_profile, ())
 
     def log_masses(s: np.ndarray) -> np.ndarray:
-        return dim * s - map_rows(potential, np.exp(s)[:, None])
+        return dim * s - potential.rows(np.exp(s)[:, None])
 
     scan = np.linspace(-_FARTHEST, _FARTHEST, 2**17)
     logs = log_masses(scan)
@@ -58,18 +57,19 @@ def custom_profile(log_profile: Callable[[Array], Array], dim: int) -> CustomPro
     first, last = np.flatnonzero(matters)[[0, -1]]
     knots = np.linspace(scan[max(first - 1, 0)], scan[min(last + 1, len(scan) - 1)], 2**16 + 1)
     masses = np.exp(log_masses((knots[1:] + knots[:-1]) / 2) - logs.max())
-    moments = to_numpy(_moments(potential, to_jax(knots[::256]), dim))
+    moments = _moments(potential, knots[::256], dim, logs.max(), (logs + scan).max())
     if decay < scan[-1] - scan[-1024] + 1e-3:
         moments[1] = np.inf
     return CustomProfile(dim, potential, moments, knots, np.r_[0, np.cumsum(masses / masses.sum())])
 
 
-@eqx.filter_jit
-def _moments(potential: Potential, edges: Array, dim: int) -> Array:
-    log_profile = jax.vmap(lambda s: -potential(jnp.exp(s)[None]))
-    mass = panels.integrate(lambda s: dim * s + log_profile(s), edges, 1e-12)
-    first = panels.integrate(lambda s: (dim + 1) * s + log_profile(s), edges, 1e-12)
-    mean_log = panels.average(
-        lambda s: (dim * s + log_profile(s), log_profile(s)[:, None]), mass, 1
-    )
-    return jnp.stack([mass.logs[1], first.logs[1], mean_log[0]])
+def _moments(potential: Potential, edges: np.ndarray, dim: int, *log_units: float) -> np.ndarray:
+    """The two log moments and the mean of log ψ, from integrands whose peaks are ``log_units``."""
+
+    def integrands(s: np.ndarray) -> np.ndarray:
+        log_values = -potential.rows(np.exp(s)[..., None])
+        mass, first = (np.exp((dim + n) * s + log_values - log_units[n]) for n in (0, 1))
+        return np.stack([mass, first, mass * np.where(mass > 0, log_values, 0)])
+
+    mass, first, total = panels.integrate_rows(integrands, edges, 1e-13)
+    return np.r_[np.log([mass, first]) + log_units, total / mass]

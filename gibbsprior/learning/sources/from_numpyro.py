@@ -43,21 +43,12 @@ class NumPyroSource(Source):
         return self.distribution.sample(key, (count,)).reshape(count, self.dim).astype(float)
 
     @in_float64
-    def _stated_mean(self) -> np.ndarray | None:
+    def known_mean(self) -> np.ndarray | None:
         try:
             mean = to_jax(self.distribution).mean
         except NotImplementedError:
             return None
         return np.broadcast_to(np.asarray(mean, float), self.distribution.shape()).ravel()
-
-    def location(self) -> np.ndarray:
-        mean = self._stated_mean()
-        return super().location() if mean is None else mean
-
-    @property
-    def has_mean(self) -> bool:
-        mean = self._stated_mean()
-        return mean is None or bool(np.isfinite(mean).all())
 
     @property
     def is_log_concave(self) -> bool:

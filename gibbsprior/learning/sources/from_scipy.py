@@ -21,15 +21,17 @@ def is_from_scipy(P: Any) -> bool:
     return any(cls.__module__.startswith("scipy.stats") for cls in type(P).__mro__)
 
 
-def scipy_source(P: Any) -> Source:
+def scipy_source(P: Any, for_rays: bool = False) -> Source:
     """``P`` as a source: in closed form where its family has one, otherwise as a table."""
     if isinstance(P, stats.rv_continuous) and not P.numargs:
         P = P()
     kind = type(P).__name__
+    if kind == "rv_continuous_frozen":
+        return _univariate(P, for_rays)
     if kind in _BY_CLASS:
         return _BY_CLASS[kind](P)
     if hasattr(P, "icdf") and not any("Discrete" in cls.__name__ for cls in type(P).__mro__):
-        return tabulated(P, P.icdf, is_log_concave=False)
+        return tabulated(P, P.icdf, is_log_concave=False, for_rays=for_rays)
     if callable(P):
         raise TypeError(
             "P must be a frozen SciPy distribution, such as stats.gamma(3), but got a family "
@@ -41,7 +43,7 @@ def scipy_source(P: Any) -> Source:
     )
 
 
-def _univariate(P: Any) -> Source:
+def _univariate(P: Any, for_rays: bool) -> Source:
     names = [*(P.dist.shapes or "").replace(",", " ").split(), "loc", "scale"]
     given = {"loc": 0.0, "scale": 1.0, **dict(zip(names, P.args, strict=False)), **P.kwds}
     arrays = np.broadcast_arrays(*(np.asarray(value, float) for value in given.values()))
@@ -53,7 +55,7 @@ def _univariate(P: Any) -> Source:
     if closed is not None:
         return closed
     is_log_concave = bool(np.all(_LOG_CONCAVE_IF.get(name, lambda _: False)(values)))
-    return tabulated(P, P.ppf, is_log_concave)
+    return tabulated(P, P.ppf, is_log_concave, for_rays)
 
 
 def _generalised_normal(v: Parameters) -> Source | None:
@@ -85,7 +87,6 @@ def _normal(P: Any) -> Source:
 
 
 _BY_CLASS: dict[str, Callable[[Any], Source]] = {
-    "rv_continuous_frozen": _univariate,
     "multivariate_normal_frozen": lambda P: elliptical(P.mean, covariance_factor(P.cov)),
     "multivariate_t_frozen": lambda P: elliptical(P.loc, covariance_factor(P.shape), P.df),
     "matrix_normal_frozen": lambda P: elliptical(

@@ -59,6 +59,10 @@ class Mixture(Source):
         return all(part.has_mean for part in self.parts)
 
     @property
+    def modes_found(self) -> int:
+        return sum(part.modes_found for part in self.parts)
+
+    @property
     def normalizer_error(self) -> float:
         return float(np.exp(self.log_weights) @ [part.normalizer_error for part in self.parts])
 

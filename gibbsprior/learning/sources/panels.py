@@ -1,4 +1,4 @@
-"""Adaptive quadrature of exp(f(s)) in log space, with fixed shapes so that it can be compiled."""
+"""Adaptive quadrature on panels, in JAX with fixed shapes, and in NumPy for one-off integrals."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -84,6 +84,27 @@ def integrate(f: LogIntegrand, edges: Array, tolerance: float) -> Integral:
     panels, _ = jax.lax.while_loop(is_rough, split, (panels, len(first)))
     lower, log = jax.nn.logsumexp(panels[:, 2:4], axis=0)
     return Integral(jnp.stack([lower, jnp.logaddexp(log, log_tail)]), panels, edges[-1], log_tail)
+
+
+def integrate_rows(
+    f: Callable[[np.ndarray], np.ndarray], edges: np.ndarray, tolerance: float
+) -> np.ndarray:
+    """The integral of each row of f(s), whose decay is continued beyond the last edge."""
+    left, width = edges[:-1], np.diff(edges)
+    before, last = f(edges[-2:]).T
+    has_tail = (abs(before) > abs(last)) & (np.sign(before) == np.sign(last))
+    total = np.zeros(len(last))
+    total[has_tail] = last[has_tail] * width[-1] / np.log(before[has_tail] / last[has_tail])
+    while len(left):
+        values = f(left[:, None] + width[:, None] * _NODES) * width[:, None]
+        sums, errors = values @ _WEIGHTS, abs(values @ _ERROR_WEIGHTS)
+        is_rough = (tolerance * (abs(total) + abs(sums).sum(axis=1)) < errors.T).any(axis=1)
+        is_rough &= (width > 1e-13) & (len(left) < 2**14)
+        total += sums[:, ~is_rough].sum(axis=1)
+        width = width[is_rough] / _PIECES
+        left = (left[is_rough, None] + width[:, None] * np.arange(_PIECES)).ravel()
+        width = width.repeat(_PIECES)
+    return total
 
 
 def average(

@@ -17,7 +17,7 @@ from gibbsprior.learning.sources import panels
 from gibbsprior.learning.sources.base import Source
 from gibbsprior.learning.sources.mixture import over_parts
 from gibbsprior.operators.base import Operator
-from gibbsprior.results.precision import Array, map_rows, to_jax
+from gibbsprior.results.precision import Array, in_float64, map_rows, to_jax
 
 _BLOCK = 256
 
@@ -43,10 +43,12 @@ class Rays(eqx.Module):
         """These rays with a far finer search for narrow peaks, where they have such a search."""
         return self
 
+    @in_float64
     def log_moment_rows(self, x: np.ndarray) -> np.ndarray:
         """``log_moments`` of each row, on NumPy float64, in blocks of one compiled size."""
-        blocks = np.resize(x, (-(-len(x) // _BLOCK), _BLOCK, x.shape[1]))
-        return np.concatenate([map_rows(self.log_moments, block) for block in blocks])[: len(x)]
+        blocks = np.resize(x, (max(-(-len(x) // _BLOCK), 1), _BLOCK, x.shape[1]))
+        rays = to_jax(self)
+        return np.concatenate([map_rows(rays.log_moments, block) for block in blocks])[: len(x)]
 
 
 def _powers(x: Array) -> np.ndarray:
@@ -136,10 +138,6 @@ class NumericRays(Rays):
         places = np.linspace(0, len(self.edges) - 1, 16 * len(self.edges) - 15)
         return replace(self, edges=np.interp(places, np.arange(len(self.edges)), self.edges))
 
-    def radial_defect(self, x: Array) -> Array:
-        """How far the gradient of the smooth part is from Euler's identity: 0 with no jump."""
-        return sequential_vmap(lambda rays, x: rays._smooth_gradient(x)[2])(self, x)
-
     def _box_gauge(self, x: Array) -> Array:
         return (x / self.limits).max()
 
@@ -159,12 +157,6 @@ class NumericRays(Rays):
         )
         return integral.logs - _powers(x) * jnp.log(length), integral, length
 
-    def _smooth_gradient(self, x: Array) -> tuple[Array, Array, Array]:
-        logs, integral, length = self._integrate(x)
-        slopes = jax.vmap(jax.value_and_grad(self._log_integrand), (None, 0))
-        gradient = panels.average(lambda s: slopes(x / length, s), integral, len(x)) / length
-        return logs, gradient, -(len(x) + 1) - gradient @ x
-
     def _logs_and_gradient(self, x: Array) -> tuple[Array, Array]:
         if self.has_jumps:
             step = 0.3 * jnp.finfo(x.dtype).eps ** 0.25 * lp_norm(self.whitener @ x, 2)
@@ -173,9 +165,12 @@ class NumericRays(Rays):
             ahead, behind = logs[1:, 1].reshape(2, -1)
             slopes = jnp.nan_to_num(ahead - behind, posinf=0, neginf=0) / (2 * step)
             return logs[0], slopes @ self.whitener
-        logs, gradient, defect = self._smooth_gradient(x)
+        logs, integral, length = self._integrate(x)
+        integrand = jax.vmap(jax.value_and_grad(self._log_integrand), (None, 0))
+        gradient = panels.average(lambda s: integrand(x / length, s), integral, len(x)) / length
         # The end of the ray moves with x. That term is parallel to the box's normal, and Euler's
         # identity gives its size.
+        defect = -(len(x) + 1) - gradient @ x
         box, normal = jax.value_and_grad(self._box_gauge)(x)
         return logs, gradient + jnp.where(box > 0, defect * normal / jnp.where(box > 0, box, 1), 0)
 

@@ -8,20 +8,25 @@ from scipy import special
 from gibbsprior.bodies.rounding import DENSE_LIMIT
 from gibbsprior.learning.sources.base import NoProjection, Source
 from gibbsprior.learning.sources.rays import NumericRays, Rays
-from gibbsprior.results.precision import map_rows
+from gibbsprior.results.precision import BLOCK_ENTRIES
 
 _FARTHEST = 30.0
 _PANELS = (12, 48, 192, 768)
 _PROBES = 256
 
 
-def offsets_from(source: Source, center: np.ndarray) -> np.ndarray:
-    """Enough draws of the source to show its shape, relative to ``center``."""
-    if source.dim > DENSE_LIMIT:
+def require_ray_dimension(dim: int) -> None:
+    """Refuse a source that is too large for integrals along rays."""
+    if dim > DENSE_LIMIT:
         raise ValueError(
             f"Integrals along rays are limited to {DENSE_LIMIT} dimensions, but this distribution "
-            f"has {source.dim} and no closed form about that centre. Use fit on its draws."
+            f"has {dim} and no closed form about that centre. Use fit on its draws."
         )
+
+
+def offsets_from(source: Source, center: np.ndarray) -> np.ndarray:
+    """Enough draws of the source to show its shape, relative to ``center``."""
+    require_ray_dimension(source.dim)
     return source.sample(max(4096, 8 * source.dim), 0) - center
 
 
@@ -41,20 +46,18 @@ def surveyed_rays(source: Source, center: np.ndarray) -> NumericRays:
     offsets = offsets_from(source, center)
     factor = spread_factor(offsets)
     whitener = np.linalg.inv(factor)
-    _require_decay(source, center, offsets[:_PROBES], factor)
+    probes = offsets[:_PROBES]
+    _require_decay(source, center, probes, factor)
     width = max(np.log(np.linalg.norm(offsets @ whitener.T, axis=1)).std(), 0.05)
     box = source.box()
     limits = np.outer([-np.inf, np.inf], np.ones(source.dim)) if box is None else box - center
-    probes = offsets[:_PROBES]
-    expected = _integrals_through(source, center, probes)
-    has_jumps = bool((limits[0] >= 0).any() or (limits[1] <= 0).any())
-    for count in _PANELS:
+    expected, steps = _scan_through(source, center, probes)
+    has_hidden_jumps = box is None and not source.is_continuous and (steps > 1e-2).mean() > 0.01
+    has_jumps = bool(has_hidden_jumps or (limits[0] >= 0).any() or (limits[1] <= 0).any())
+    # A short chord of the support gives no sign of itself between nodes.
+    for count in _PANELS[1:] if has_hidden_jumps else _PANELS:
         edges = width * np.sinh(np.linspace(-1, 1, count + 1) * np.arcsinh(_FARTHEST / width))
         rays = NumericRays(source, center, factor, whitener, edges, limits, has_jumps)
-        if count == _PANELS[0] and box is None and not source.is_continuous:
-            has_jumps = bool((abs(map_rows(rays.radial_defect, probes)) > 1e-2).mean() > 0.01)
-            if has_jumps:
-                continue  # A short chord of the support gives no sign of itself between nodes.
         if (rays.log_moment_rows(probes)[:, 1] < expected - 0.02).mean() < 0.01:
             return rays
     raise ValueError(
@@ -63,15 +66,28 @@ def surveyed_rays(source: Source, center: np.ndarray) -> NumericRays:
     )
 
 
-def _integrals_through(source: Source, center: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Lower sums along the rays through draws, on grids that are finest at the draws."""
-    s = 1e-5 * np.sinh(np.linspace(-14, 14, 1024))
-    logs = [
-        source.log_density(center + np.exp(s)[:, None] * block[:, None])
-        for block in np.split(offsets, _PROBES // 8)
-    ]
-    terms = np.concatenate(logs) + (source.dim + 1) * s
-    return special.logsumexp(np.minimum(terms[:, 1:], terms[:, :-1]) + np.log(np.diff(s)), axis=1)
+def _scan_through(
+    source: Source, center: np.ndarray, offsets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Along the ray through each draw, a log lower sum, and the largest jump as a share of it."""
+
+    def log_integrand(s: np.ndarray) -> np.ndarray:
+        count = -(-s.size * source.dim // BLOCK_ENTRIES)
+        blocks = zip(np.array_split(s, count), np.array_split(offsets, count), strict=True)
+        logs = [source.log_density(center + np.exp(t)[..., None] * x[:, None]) for t, x in blocks]
+        return np.concatenate(logs) + (source.dim + 1) * s
+
+    s = np.tile(1e-5 * np.sinh(np.linspace(-14, 14, 1024)), (len(offsets), 1))
+    logs = log_integrand(s)
+    sums = special.logsumexp(np.minimum(logs[:, 1:], logs[:, :-1]) + np.log(np.diff(s)), axis=1)
+    # Only a jump keeps its second difference as the grid around it is magnified.
+    for _ in range(5):
+        with np.errstate(invalid="ignore", over="ignore"):
+            bends = abs(np.diff(np.exp(logs - sums[:, None]), 2))
+        ends = np.take_along_axis(s, bends.argmax(axis=1)[:, None] + [0, 2], axis=1)
+        s = np.linspace(*ends.T, 32, axis=1)
+        logs = log_integrand(s)
+    return sums, bends.max(axis=1)
 
 
 def tail_exponents(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.learning.sources.base import Box, Source
+from gibbsprior.learning.sources.survey import require_ray_dimension
 from gibbsprior.results.checks import require_memory
 from gibbsprior.results.precision import Array, to_jax
 
@@ -76,12 +77,13 @@ class Tabulated(Source):
         places = jax.vmap(jnp.interp, (0, 0, None))(levels, self.cumulative, to_jax(_KNOTS))
         return self.axis.point(places.T, jnp)
 
-    def location(self) -> np.ndarray:
-        return self.mean
+    def sample(self, count: int, seed: int) -> np.ndarray:
+        rng = np.random.default_rng(seed)
+        places = [np.interp(rng.uniform(size=count), levels, _KNOTS) for levels in self.cumulative]
+        return self.axis.point(np.transpose(places), np)
 
-    @property
-    def has_mean(self) -> bool:
-        return bool(np.isfinite(self.mean).all())
+    def known_mean(self) -> np.ndarray:
+        return self.mean
 
     @property
     def is_log_concave(self) -> bool:
@@ -96,12 +98,16 @@ class Tabulated(Source):
         return limits if np.isfinite(limits).any() else None
 
 
-def tabulated(P: Any, quantile: Callable[[float], Any], is_log_concave: bool) -> Tabulated:
+def tabulated(
+    P: Any, quantile: Callable[[float], Any], is_log_concave: bool, for_rays: bool
+) -> Tabulated:
     """Tabulate a univariate SciPy distribution, or an array of them."""
     quartiles = np.array([quantile(level) for level in (0.25, 0.5, 0.75)], float)
     if not np.isfinite(quartiles).all():
         raise ValueError("This SciPy distribution has invalid parameters: its median is NaN.")
     shape = quartiles.shape[1:]
+    if for_rays:
+        require_ray_dimension(quartiles[0].size)
     require_memory(
         "The tables of this distribution", (8, len(_KNOTS), *shape), "Use its NumPyro equivalent."
     )

@@ -6,9 +6,9 @@ import numpy as np
 
 from gibbsprior.bodies.polytope import Polytope
 from gibbsprior.learning.fitting import fit
+from gibbsprior.learning.projection.polygon import best_polygon
 from gibbsprior.learning.sources.base import NoProjection, Projection, Source, dilated_to_fit
 from gibbsprior.learning.sources.plane import fans
-from gibbsprior.learning.sources.polygon import best_polygon
 from gibbsprior.learning.sources.survey import offsets_from, spread_factor
 from gibbsprior.results.estimate import Estimate
 

@@ -1,15 +1,15 @@
-"""The m-projection of a distribution onto the Gibbs densities (Theorem 3)."""
+"""The best Gibbs density for a source, with or without convexity."""
 
 from typing import Any
 
 import numpy as np
 
 from gibbsprior.learning.examples import check_center
+from gibbsprior.learning.projection.convex import convex_projection
+from gibbsprior.learning.projection.ray_body import ray_projection
+from gibbsprior.learning.projection.report import ProjectionReport
 from gibbsprior.learning.sources.base import NoProjection, Projection, Source
 from gibbsprior.learning.sources.convert import as_source
-from gibbsprior.learning.sources.convex import convex_projection
-from gibbsprior.learning.sources.ray_body import ray_projection
-from gibbsprior.learning.sources.report import ProjectionReport
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.results.checks import integer, shape_tuple
 from gibbsprior.results.estimate import Estimate
@@ -28,7 +28,8 @@ def project(
     Args:
         P: A NumPyro distribution, a frozen SciPy distribution, a distribution from ``sources``, or
             a JAX log density of one signal, normalised or not. Batch axes and array parameters
-            are independent coordinates.
+            are independent coordinates. The modes of a log density come from a search, which
+            can miss a narrow one far from the rest; ``sources.mix`` takes modes that you know.
         dim: The length or the shape of a signal. A log density needs it.
         center: "auto" is the mean (for ψ(‖x − c‖), it is c); None is the origin; or a signal.
         convex: Give the best convex prior, with the price of convexity in ``prior.report``. Above
@@ -41,7 +42,7 @@ def project(
     """
     if not isinstance(convex, bool | np.bool_):
         raise TypeError(f"convex must be True or False, but got {convex!r}.")
-    source = as_source(P, dim, integer("seed", seed, 0))
+    source = as_source(P, dim, integer("seed", seed, 0), for_rays=True)
     if not source.has_mean:
         raise NoProjection.for_infinite_mean()
     shape = source.shape if np.ndim(dim) == 0 else shape_tuple("dim", dim)
@@ -51,7 +52,11 @@ def project(
         best, price = _best_convex(source, origin, seed)
     else:
         best, price = _best(source, origin, seed), None
-    report = ProjectionReport(best.method, best.cross_entropy, price)
+    method = best.method
+    if count := source.modes_found:
+        modes = "one mode" if count == 1 else f"{count} modes"
+        method += f", assuming that the log density has only the {modes} that a search found"
+    report = ProjectionReport(method, best.cross_entropy, price)
     return GibbsPrior(best.body, origin, shape=shape, report=report)
 
 

@@ -59,6 +59,14 @@ class RayBody(StarBody):
         ceiling = self.log_ceiling + jnp.log(abs(x / self.units).max())
         return size * jnp.exp(jnp.minimum(log_gauge, ceiling))
 
+    def gauge_rows(self, x: np.ndarray) -> np.ndarray:
+        """As ``point_gauge``, by the quadrature that the projection has compiled already."""
+        rows = np.asarray(x, float).reshape(-1, self.dim)
+        sizes = abs(rows / self.units).max(axis=1, keepdims=True)
+        rows = np.where(sizes == 0, self.units, rows / np.where(sizes == 0, 1, sizes))
+        logs = -self.rays.log_moment_rows(rows)[:, 1] / (self.dim + 1)
+        return (sizes[:, 0] * np.exp(np.minimum(logs, self.log_ceiling))).reshape(x.shape[:-1])
+
     def measure_log_volume(self, seed: int) -> Estimate:
         dim = self.dim
         if dim <= 2:
