@@ -10,11 +10,13 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
+from gibbsprior.edges.startup import import_as_program
+
 _FILES = """\
 Arrays are read from .csv, .tsv, .txt, .npy, .npz and .mat files, and from images. A table holds
 one signal in each row. Options follow the name after a colon: data.mat:X picks a variable;
 data.csv:transpose reads one signal from each column; data.csv:header and data.csv:labels skip a
-first row or column of numbers."""
+first row or column of numbers. Columns with the same names in two files are matched by name."""
 _MISTAKES = (ValueError, TypeError, OSError, ModuleNotFoundError, FloatingPointError, MemoryError)
 
 
@@ -31,7 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            importlib.import_module(f"gibbsprior.edges.{options.module}").run(options)
+            # A caller who passes arguments is another program, whose settings are its own.
+            load = import_as_program if arguments is None else importlib.import_module
+            load(f"gibbsprior.edges.{options.module}").run(options)
     except _MISTAKES as error:
         if options.debug:
             raise

@@ -5,12 +5,12 @@ from argparse import Namespace
 import pandas as pd
 
 from gibbsprior.bodies.image import ImageBody
-from gibbsprior.edges.forward import read_forward
+from gibbsprior.edges.forward import measurement_order, read_forward
 from gibbsprior.edges.outputs import Outputs, output_folder
 from gibbsprior.edges.plots import plot_calibration, plot_comparison
 from gibbsprior.edges.readers import is_image, read_signals
 from gibbsprior.edges.report import Report, panels
-from gibbsprior.edges.storage import load
+from gibbsprior.edges.storage import load, saved_order
 from gibbsprior.evaluation.compare import compare
 
 
@@ -23,8 +23,10 @@ def run(options: Namespace) -> None:
     # A prior of fixed size says how to fold flat rows; image priors take the signals' size.
     fixed = [p.event_shape for p in priors.values() if not isinstance(p.body, ImageBody)]
     shape = fixed[0] if fixed and not is_image(options.signals[0]) else None
-    signals = read_signals(options.signals, shape)
-    forward, report = read_forward(options, signals.shape[1:]), Report("Comparison of priors")
+    order = saved_order(options.priors)
+    signals = read_signals(options.signals, shape, order)
+    forward = read_forward(options, signals.shape[1:], order, measurement_order(options, order))
+    report = Report("Comparison of priors")
     with report.noting_warnings():
         table = compare(
             priors,

@@ -3,11 +3,12 @@
 from argparse import Namespace
 from pathlib import Path
 
+from gibbsprior.edges.names import Order
 from gibbsprior.edges.outputs import Outputs
 from gibbsprior.edges.plots import plot_gauges
 from gibbsprior.edges.readers import is_image, read_signals
 from gibbsprior.edges.report import Report, panels
-from gibbsprior.edges.storage import save
+from gibbsprior.edges.storage import save_with_names
 from gibbsprior.learning.fitting import fit
 
 _LARGEST_PATCH = 1024
@@ -20,7 +21,8 @@ def run(options: Namespace) -> None:
         raise ValueError(f"--out must name a file that ends in .npz, but got {path}.")
     page = path.with_suffix(".html").name
     outputs = Outputs(path.parent, [path.name, page], options.force)
-    examples, family = read_signals(options.examples, options.shape), options.family
+    order, family = Order(), options.family
+    examples = read_signals(options.examples, options.shape, order)
     if family == "auto" and is_image(options.examples[0]) and examples[0].size > _LARGEST_PATCH:
         family = "tv"
     report = Report(f"Prior {path.name}")
@@ -45,5 +47,5 @@ def run(options: Namespace) -> None:
     advice = "" if prior.scale.is_random else " If it is much wider, try --scale random."
     report.figure(figure, "Under the prior, the histogram would follow the curve." + advice)
     with outputs:
-        save(prior, outputs.draft(path.name))
+        save_with_names(prior, outputs.draft(path.name), order.names)
         report.write(outputs.draft(page))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gibbsprior.edges.names import Order
 from gibbsprior.edges.readers import as_stack, read_array
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.convert import as_operator
@@ -35,8 +36,15 @@ class Forward:
     settings: dict[str, str]
 
 
-def read_forward(options: Namespace, signal_shape: tuple[int, ...]) -> Forward:
-    """The measurement of signals of this shape."""
+def measurement_order(options: Namespace, signal: Order) -> Order:
+    """Without a matrix, a measurement has the entries of the signal."""
+    return signal if options.matrix is None else Order()
+
+
+def read_forward(
+    options: Namespace, signal_shape: tuple[int, ...], signal: Order, measurement: Order
+) -> Forward:
+    """The measurement of signals of this shape, with named entries put in the two orders."""
     operator: Operator = Scaling(1.0, signal_shape)
     if options.blur is not None:
         kernel = _number_or_file("--blur", options.blur)
@@ -45,14 +53,15 @@ def read_forward(options: Namespace, signal_shape: tuple[int, ...]) -> Forward:
         kernel = np.atleast_1d(kernel.squeeze()) if len(signal_shape) == 1 else kernel
         operator = Convolution(kernel, signal_shape, options.boundary)
     if options.matrix is not None:
-        matrix = read_array(options.matrix, keep_sparse=True)
+        matrix = read_array(options.matrix, columns=signal, rows=measurement, keep_sparse=True)
         matrix = as_operator(matrix, signal_shape, f"The matrix {options.matrix}")
         operator = matrix if options.blur is None else matrix.after(operator)
-    shape, mask, noise = operator.output_shape, None, _number_or_file("--noise", options.noise)
+    shape, mask = operator.output_shape, None
+    noise = _number_or_file("--noise", options.noise, measurement)
     if not isinstance(noise, float):
         noise = _single(noise, shape, options.noise)
     if options.mask is not None:
-        levels = _single(read_array(options.mask), shape, options.mask)
+        levels = _single(read_array(options.mask, columns=measurement), shape, options.mask)
         if not np.isin(levels, [0, 1]).all() or not levels.any():
             raise ValueError(
                 f"The mask {options.mask} must hold only 1 (white) where a value is measured and "
@@ -68,7 +77,7 @@ def read_forward(options: Namespace, signal_shape: tuple[int, ...]) -> Forward:
     return Forward(operator, shape, mask, noise, (options.lower, options.upper), settings)
 
 
-def _number_or_file(option: str, argument: str) -> Any:
+def _number_or_file(option: str, argument: str, order: Order | None = None) -> Any:
     try:
         number = float(argument)
     except ValueError:
@@ -76,7 +85,7 @@ def _number_or_file(option: str, argument: str) -> Any:
             raise ValueError(
                 f"{option} takes a number such as 0.05, or a file, but got {argument!r}."
             ) from None
-        return read_array(argument)
+        return read_array(argument, columns=order)
     return float(positive(option, number))
 
 

@@ -15,6 +15,7 @@ from PIL import Image, ImageOps, ImageSequence
 from scipy import sparse
 
 from gibbsprior.edges import tables
+from gibbsprior.edges.names import Names, Order
 from gibbsprior.results.checks import numeric_array, require_finite
 
 _TABLES = (".csv", ".tsv", ".txt", ".dat")
@@ -36,8 +37,19 @@ def is_image(argument: str) -> bool:
     return split(argument)[0].suffix.lower() in _IMAGES
 
 
-def read_array(argument: str, *, allow_missing: bool = False, keep_sparse: bool = False) -> Any:
-    """The array in a file, as float64 or complex128. It prints what was read."""
+def read_array(
+    argument: str,
+    *,
+    columns: Order | None = None,
+    rows: Order | None = None,
+    allow_missing: bool = False,
+    keep_sparse: bool = False,
+) -> Any:
+    """The array in a file, as float64 or complex128. It prints what was read.
+
+    Named columns and rows are put in the orders given. Where ``rows`` is None, a table of one
+    column is one item, whose labels are matched as ``columns``.
+    """
     path, options = split(argument)
     suffix, rest = path.suffix.lower(), [option for option in options if option != "transpose"]
     if not path.is_file():
@@ -49,8 +61,9 @@ def read_array(argument: str, *, allow_missing: bool = False, keep_sparse: bool 
         choices = ", ".join(["transpose", *(known if suffix in _TABLES else ())])
         raise ValueError(f"{path} has no option {unknown[0]!r}. It takes: {choices}.")
     array: Any
+    names: tuple[Names, Names] = (None, None)
     if suffix in _TABLES:
-        array, skipped = tables.read_table(path, rest, allow_missing)
+        array, names, skipped = tables.read_table(path, rest, allow_missing)
         remark = f", after skipping its {' and '.join(skipped)}" if skipped else ""
     elif suffix in _IMAGES:
         array, remark = _read_image(path), " of grey levels"
@@ -61,13 +74,23 @@ def read_array(argument: str, *, allow_missing: bool = False, keep_sparse: bool 
         require_finite(str(path), np.where(allow_missing & np.isnan(array), 0, array))
     if "transpose" in options:
         array = array.T if array.ndim < 3 else np.moveaxis(array, -1, 0)
+        names = names[::-1]
     print(f"Read {path}: {' × '.join(map(str, array.shape)) or 1} values{remark}.", flush=True)
+    orders = (columns, None) if rows is None and array.shape[1:] == (1,) else (rows, columns)
+    for axis, order in enumerate(orders):
+        index = slice(None) if order is None else order.match(names[axis], str(path))
+        if order is not None and isinstance(index, np.ndarray):
+            print(f"Reordered {path} to match the names in {order.origin}.")
+            array = array.take(index, axis)
     return array
 
 
-def read_signals(arguments: Sequence[str], shape: Sequence[int] | None = None) -> np.ndarray:
+def read_signals(
+    arguments: Sequence[str], shape: Sequence[int] | None = None, order: Order | None = None
+) -> np.ndarray:
     """The signals of several files along one first axis. Images are cropped to a common size."""
-    arrays = [read_array(argument) for argument in arguments]
+    order, has_rows = order or Order(), shape is None or math.prod(shape) == 1
+    arrays = [read_array(a, columns=order, rows=Order() if has_rows else None) for a in arguments]
     if all(map(is_image, arguments)):
         arrays = [array.reshape(-1, *array.shape[-2:]) for array in arrays]
         if len({array.shape[1:] for array in arrays}) > 1:

@@ -1,5 +1,7 @@
 """The HTML report: one file, with no script and nothing to fetch."""
 
+from __future__ import annotations
+
 import base64
 import io
 import warnings
@@ -7,14 +9,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import matplotlib
-import pandas as pd
 from matplotlib.figure import Figure
 
 from gibbsprior.edges.cli import in_shell_terms
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Report:

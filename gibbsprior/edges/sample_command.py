@@ -9,13 +9,13 @@ import pandas as pd
 from PIL import Image
 
 from gibbsprior.bodies.image import ImageBody
-from gibbsprior.edges.forward import read_forward
+from gibbsprior.edges.forward import measurement_order, read_forward
 from gibbsprior.edges.outputs import Outputs, output_folder
 from gibbsprior.edges.plots import plot_band, plot_map, pointwise
 from gibbsprior.edges.readers import as_stack, is_image, read_array
 from gibbsprior.edges.reference import MATCHED_GAUSSIAN, matched_gaussian
 from gibbsprior.edges.report import Report, panels
-from gibbsprior.edges.storage import load
+from gibbsprior.edges.storage import load, saved_order
 from gibbsprior.inference.diagnostics import diagnose
 from gibbsprior.inference.posterior import Posterior
 from gibbsprior.inference.summary import Summary
@@ -33,10 +33,13 @@ def run(options: Namespace) -> None:
     """Sample the posterior, and write the draws, a summary and a report."""
     folder = output_folder(options.out, "gibbsprior-sample", options.force)
     outputs, level = Outputs(folder, _FILES, options.force), probability("--level", options.level)
-    prior, y = load(options.prior), read_array(options.measurements, allow_missing=True)
+    prior = load(options.prior)
     reference = None if options.reference is None else load(options.reference)
+    signal = saved_order(filter(None, [options.prior, options.reference]))
+    measurement = measurement_order(options, signal)
+    y = read_array(options.measurements, columns=measurement, allow_missing=True)
     prior = _sized_for(prior, y, options)
-    forward = read_forward(options, prior.event_shape)
+    forward = read_forward(options, prior.event_shape, signal, measurement)
     try:
         stack = as_stack(y, forward.shape, options.measurements)
     except ValueError as error:

@@ -7,7 +7,7 @@ import os
 import weakref
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gibbsprior.edges.names import Names, Order
 from gibbsprior.edges.outputs import staged
 from gibbsprior.edges.tags import NUMPYRO_CLASSES, class_of, tag_of
 from gibbsprior.priors.gibbs import GibbsPrior
@@ -41,6 +42,11 @@ def save(prior: GibbsPrior, path: str | os.PathLike[str]) -> None:
         raise TypeError(
             f"save takes a GibbsPrior and then a path, but got {type(prior).__name__} first."
         )
+    save_with_names(prior, Path(path), None)
+
+
+def save_with_names(prior: GibbsPrior, path: Path, names: Names) -> None:
+    """As ``save``, with the names that the examples' file gave to the signal's entries."""
     writer = _Writer()
     fields = {name: getattr(prior, name) for name in ("body", "center", "scale", "report")}
     manifest: dict[str, Any] = {
@@ -49,10 +55,12 @@ def save(prior: GibbsPrior, path: str | os.PathLike[str]) -> None:
         "written_by": version("gibbsprior"),
         "prior": {name: writer.encode(value) for name, value in fields.items()},
     }
+    if names is not None and len(names) == prior.body.dim:
+        manifest["names"] = names
     if writer.holds_numpyro:
         manifest["probe"] = _probe(prior)
     text = np.frombuffer(json.dumps(manifest, allow_nan=False).encode(), np.uint8)
-    with staged(Path(path)) as draft, draft.open("wb") as file:
+    with staged(path) as draft, draft.open("wb") as file:
         np.savez(file, manifest=text, **writer.arrays)
 
 
@@ -74,6 +82,20 @@ def load(path: str | os.PathLike[str]) -> GibbsPrior:
                 f"{path} is not a saved prior, or is truncated or damaged ({error}). Give a file "
                 "that gibbsprior wrote with save or fit."
             ) from error
+
+
+def saved_order(paths: Iterable[Path]) -> Order:
+    """The order of the signal's entries in files that ``load`` has accepted, which must agree."""
+    order = Order()
+    for path in paths:
+        with np.load(path) as archive:
+            names = json.loads(archive["manifest"].tobytes()).get("names")
+        if isinstance(order.match(names, str(path)), np.ndarray):
+            raise ValueError(
+                f"{order.origin} and {path} were fitted to the same columns in different orders. "
+                "Fit them to files whose columns are in one order."
+            )
+    return order
 
 
 def _read(archive: Mapping[str, np.ndarray]) -> GibbsPrior:

@@ -8,15 +8,35 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
-OPTIONS = ("header", "no-header", "labels", "no-labels", "decimal-comma", "decimal-point")
+from gibbsprior.edges.names import Names
+from gibbsprior.results.checks import require_memory
+
+OPTIONS = (
+    "header",
+    "no-header",
+    "labels",
+    "no-labels",
+    "decimal-comma",
+    "decimal-point",
+    "by-position",
+)
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "null"}
 _NUMBER = re.compile(r"[-+−]?([\d.,]*\d[\d.,]*(e[-+]?\d+)?|inf)", re.IGNORECASE)
 _QUANTITY = re.compile(rf"[-+]?[($€£]?{_NUMBER.pattern}(\s*[)%€°-]|\s+\w{{1,3}})?", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 _TOTALS = re.compile(r"(grand )?(totals?|sum|mean|average)\W*", re.IGNORECASE)
+
+
+class Table(NamedTuple):
+    """The numbers of a file, the names of their rows and columns, and the parts skipped."""
+
+    values: np.ndarray
+    names: tuple[Names, Names]
+    skipped: list[str]
 
 
 @dataclass
@@ -28,10 +48,23 @@ class _Sheet:
     lines: np.ndarray
     columns: np.ndarray
     skipped: list[str] = field(default_factory=list)
+    headings: list[np.ndarray] = field(default_factory=list)
+    labels: Names = None
 
-    def keep(self, rows: object = slice(None), columns: object = slice(None)) -> None:
-        self.cells = self.cells[rows][:, columns]  # type: ignore[call-overload]
-        self.lines, self.columns = self.lines[rows], self.columns[columns]  # type: ignore[call-overload]
+    def column_names(self) -> Names:
+        """The first heading that tells the columns apart (units may not), or else the last."""
+        names = None
+        for row in self.headings:
+            # R leaves out the cell above the labels, so its names start one place early.
+            is_shifted = (row != "").sum() == len(self.columns)
+            names = list(row[row != ""] if is_shifted else row[self.columns - 1])
+            if all(names) and len(set(names)) == len(names):
+                break
+        return names
+
+    def keep(self, rows: Any = slice(None), columns: Any = slice(None)) -> None:
+        self.cells = self.cells[rows][:, columns]
+        self.lines, self.columns = self.lines[rows], self.columns[columns]
         if not self.cells.size:
             raise ValueError(f"{self.path} holds no numbers.")
 
@@ -42,10 +75,10 @@ class _Sheet:
             raise ValueError(f"{self.path}, {place}: {self.cells[row, column][:40]!r} {problem}")
 
 
-def read_table(
-    path: Path, options: Collection[str], allow_missing: bool
-) -> tuple[np.ndarray, list[str]]:
-    """The numbers of a table, and the parts of the file that were skipped."""
+def read_table(path: Path, options: Collection[str], allow_missing: bool) -> Table:
+    """Read a table with the ``OPTIONS`` that were given."""
+    # A cell held as text takes up to about 16 bytes for each byte of the file.
+    require_memory(f"Reading {path}", (2, path.stat().st_size), "Save it as .npy instead.")
     sheet = _split(path)
     _skip_header(sheet, options)
     _skip_labels(sheet, options)
@@ -63,7 +96,8 @@ def read_table(
                 f"like an axis or a count, not data. Write {path}:{name} to skip it, or "
                 f"{path}:no-{name} to keep it; add ,transpose if each column is one signal."
             )
-    return values, sheet.skipped
+    names = (None, None) if "by-position" in options else (sheet.labels, sheet.column_names())
+    return Table(values, names, sheet.skipped)
 
 
 def _split(path: Path) -> _Sheet:
@@ -107,10 +141,12 @@ def _skip_header(sheet: _Sheet, options: Collection[str]) -> None:
     names = sheet.cells[first - 1] if first else None
     if "header" in options and (names is None or (names != "").sum() < sheet.cells.shape[1] / 2):
         names, first = sheet.cells[first : first + 1].ravel(), first + 1
+    headings = list(sheet.cells[:first])
     sheet.keep(rows=slice(first, None))
     used = (sheet.cells != "").any(axis=0)
     if names is not None and (names != "").sum() >= used.sum() / 2:
         sheet.skipped.append("header")
+        sheet.headings = headings
         if (names != "").sum() < used.sum() - 1 or (
             (names != "").sum() == 1 < used.sum() and names[0]
         ):
@@ -144,6 +180,7 @@ def _drop_column(sheet: _Sheet, index: int) -> None:
     is_label = np.arange(sheet.cells.shape[1]) == index
     totals = np.array([[bool(_TOTALS.fullmatch(label))] for label in sheet.cells[:, index]])
     sheet.refuse(totals & is_label, "labels a row that is not a signal. Delete that row.")
+    sheet.labels = list(sheet.cells[:, index])
     sheet.keep(columns=~is_label)
     sheet.skipped += ["labels"] * ("labels" not in sheet.skipped)
 

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from scipy import ndimage
 from tolerances import assert_within_errors
 
 import gibbsprior as gp
-from gibbsprior.edges import sample_command
+from gibbsprior.edges import sample_command, startup
 from gibbsprior.edges.cli import main
 from gibbsprior.edges.report import Report
 from gibbsprior.inference.arviz_compat import arviz
@@ -41,6 +42,23 @@ def test_help_does_not_import_jax():
     assert "--blur" in done.stdout
     assert "argparse" in done.stderr
     assert "jax" not in done.stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the cache relies on POSIX permissions")
+def test_compiled_code_is_kept_only_in_a_private_folder(monkeypatch):
+    monkeypatch.setattr(os, "environ", environment := {"XDG_CACHE_HOME": "."})
+    startup.keep_compiled_code()
+    folder = Path(environment.pop("JAX_COMPILATION_CACHE_DIR"))
+    assert folder.stat().st_mode & 0o777 == 0o700
+    for name in ("old", "new"):
+        (folder / name).touch()
+    os.utime(folder / "old", (0, 0))
+    startup.keep_compiled_code()
+    assert [path.name for path in folder.iterdir()] == ["new"]
+    del environment["JAX_COMPILATION_CACHE_DIR"]
+    folder.chmod(0o777)
+    startup.keep_compiled_code()
+    assert "JAX_COMPILATION_CACHE_DIR" not in environment
 
 
 def test_the_demo_recovers_spectra_and_leaves_an_earlier_run_alone(capsys):
@@ -79,6 +97,26 @@ def test_fit_and_sample_agree_with_the_library(files):
         words in page for words in ["R-hat", "Log-concave (proved)", "Proposition 7", "<img"]
     )
     assert "Fitted ellipsoid" in Path("prior.html").read_text("utf-8")
+
+
+def test_named_columns_in_any_order_give_the_same_result(files, capsys):
+    def solve(signal, measured):
+        examples = pd.DataFrame(files["examples"], columns=list("abcd"))
+        examples[:40].to_csv("first.csv", index=False)
+        examples[40:][signal].to_csv("second.csv", index=False)
+        pd.DataFrame(files["A"], list("uv"), list("abcd"))[signal].to_csv("A.csv")
+        pd.DataFrame(files["y"], columns=list("uv"))[measured].to_csv("y.csv", index=False)
+        pd.Series([0.1, 0.5], list("uv"), name="sd").to_csv("sd.csv")
+        assert main(["fit", "first.csv", "second.csv", "--family", "ellipsoid", "--force"]) == 0
+        assert main([*SAMPLE.replace("ball", "prior").split(), "--noise=sd.csv", "--force"]) == 0
+        return pd.read_csv("gibbsprior-sample/summary.csv")
+
+    plain, shuffled = solve(list("abcd"), list("uv")), solve(list("cdba"), list("vu"))
+    assert_within_errors(shuffled["mean"], plain["mean"], plain["sd"] / np.sqrt(2000))
+    assert "Reordered A.csv to match the names in prior.npz" in capsys.readouterr().out
+    assert main(["fit", "second.csv", "--family", "ellipsoid", "-o", "other.npz"]) == 0
+    assert main(["compare", "prior.npz", "other.npz", "--signals", "held.csv", "--noise", "1"]) == 1
+    assert "same columns in different orders" in capsys.readouterr().err
 
 
 def test_a_blurred_and_masked_image_of_a_new_size_is_restored(rng, monkeypatch):

@@ -7,6 +7,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 from scipy import sparse
 
+from gibbsprior.edges.names import Order
 from gibbsprior.edges.readers import read_array, read_signals
 
 VALUES = np.array([[1.5, -2, 0.25], [4, 0.5, -6e-7], [2, 1250, 3]])
@@ -69,6 +70,31 @@ def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(tmp_path, text, 
 def test_a_table_that_could_be_misread_is_refused_with_its_cause(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("C,a,B\n30,7,20\n", ""),
+        ("Title\nc,a,b\nm,m,m\n30,7,20\n", ""),
+        ("c,a,b\nfirst,30,7,20\n", ""),
+        ("name,c,a,b,remark\nx,30,7,20,fine\ny,30,7,20,good\n", ""),
+        ("c,30\na,7\nb,20\n", ""),
+        ("c,30,30\na,7,7\nb,20,20\n", ":transpose"),
+        ("x,y,z\n7,20,30\n", ""),
+        ("a,other,c\n7,20,30\n", ""),
+        ("c,a,b\n7,20,30\n", ":by-position"),
+    ],
+)
+def test_columns_are_matched_by_name(tmp_path, text, options):
+    found = read(tmp_path, text, options, columns=Order(["a", "b", "c"], "first.csv"))
+    assert found.ravel()[:3].tolist() == [7, 20, 30]
+
+
+@pytest.mark.parametrize("header", ["b,a,other", "b,a,a"])
+def test_names_that_moved_and_cannot_be_matched_are_refused(tmp_path, header):
+    with pytest.raises(ValueError, match=r"'a' is name 1 of first.csv but name \d of .*x.csv"):
+        read(tmp_path, f"{header}\n{ROWS}", columns=Order(["a", "b", "c"], "first.csv"))
 
 
 def test_measurements_may_have_gaps(tmp_path):
