@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import isotonic_regression
 
+from gibbsprior.learning.arrays import triangular_inverses
 from gibbsprior.learning.dilate import Dilation
-from gibbsprior.learning.families.ellipsoids import Ellipsoids, triangular_inverses
+from gibbsprior.learning.families.ellipsoids import Ellipsoids
 from gibbsprior.learning.problem import Problem
 
 _STEPS = 12

@@ -1,152 +1,160 @@
 """Maximum likelihood by stochastic gradients, for the families with no better iteration.
 
 Where the volume has no formula its gradient is −E[∇‖x‖] under the prior, which persistent
-Hamiltonian chains estimate.
+Hamiltonian chains estimate. The devices share each batch and the chains, and average their
+gradients.
 """
 
 from __future__ import annotations
 
 import abc
-import functools
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
+from tqdm import tqdm
 
-from gibbsprior.bodies.base import StarBody, with_gibbs_radii
-from gibbsprior.learning.dilate import SHAPE_BOUNDS
-from gibbsprior.learning.problem import Problem
-from gibbsprior.learning.rounding import Rounding
-from gibbsprior.learning.whitening import Sample
+from gibbsprior.learning.sample import Sample
+from gibbsprior.learning.shards import CUT, WHOLE, on_each_device
+from gibbsprior.results.devices import AXIS, gather, mesh, replicate, spread
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.hamiltonian import hamiltonian_move
-from gibbsprior.samplers.scale import FixedScale, RandomScale
 
 _ACCEPTANCE = 0.65
-_LEAPFROG_STEPS = 3
-_LOG_A_RATE = 0.02
 _ADAM = optax.scale_by_adam(b1=0.8, b2=0.99)
 
 
-class Trainable(StarBody):
-    """A body in rounded coordinates, all of whose arrays are free parameters.
+class Objective(eqx.Module):
+    """A family's loss, and the prior that its chains follow. Its own arrays stay fixed."""
 
-    ``point_gauge`` may be a quick approximation, in which case ``has_costly_gauge`` is True.
-    """
+    leapfrog_steps: ClassVar[int]
 
     @abc.abstractmethod
-    def finished(self, to_signals: np.ndarray, from_signals: np.ndarray) -> StarBody:
-        """Its image under ``to_signals``, whose inverse is also given, as a library body."""
+    def loss(self, parameters: Any, batch: Array, chains: Array) -> Array:
+        """A mean over examples and chains, whose gradient is that of the negative likelihood."""
+
+    @abc.abstractmethod
+    def potential(self, parameters: Any, x: Array) -> Array:
+        """−log of the prior's density at one chain's position, up to a constant."""
+
+    @abc.abstractmethod
+    def moved(self, parameters: Any, change: Any) -> Any:
+        """The parameters after a step against ``change``, whose entries are of size 1 at most."""
+
+    def perturbed(self, key: Array, batches: Array) -> Array:
+        """Hook: the examples as the loss takes them."""
+        return batches
+
+    def refreshed(self, key: Array, parameters: Any, chains: Array) -> Array:
+        """Hook: the chains after an exact move that the family knows."""
+        return chains
 
 
 class State(NamedTuple):
-    """Where a descent stands. ``mean`` is the body averaged over the steps of the last round."""
+    """Where a descent stands. ``mean`` and ``gradient`` are averages over the last round."""
 
-    body: Trainable
-    log_a: Array
+    parameters: Any
+    mean: Any
+    gradient: Any
     moments: Any
-    chains: Array
     step_size: Array
-    mean: Trainable
+    chains: Array
 
 
 @dataclass(frozen=True)
 class Descent:
-    """Rounds of Adam's steps on noisy batches of examples, in float32.
+    """Rounds of Adam's steps in float32. Each round is one compiled loop.
 
     Attributes:
-        problem: The call of ``fit``.
-        rounding: The coordinates.
-        shrinkage: The noise.
-        rng: Draws the batches.
-        rate: The first learning rate.
-        batch: The examples in a step. Half as many chains run beside them.
+        objective: What is minimised.
+        batch: The examples in a step, before it is rounded up to suit the devices.
         steps: The steps in a round.
+        rng: Draws the batches.
+        bar: Counts the steps.
     """
 
-    problem: Problem
-    rounding: Rounding
-    shrinkage: float
-    rng: np.random.Generator
-    rate: float
+    objective: Objective
     batch: int
     steps: int
+    rng: np.random.Generator
+    bar: tqdm
 
-    def start(self, body: Trainable, a: float) -> State:
-        """The state before the first round, where ``a`` is a guess at the random scale's shape."""
-        log_a = np.array(math.log(min(a, 100)))
-        zeros = jax.tree.map(np.zeros_like, (body, log_a))
+    def start(self, parameters: Any, chains: int, dim: int, step_size: float) -> State:
+        """The state before the first round, with at least so many chains of this dimension."""
+        zeros = jax.tree.map(np.zeros_like, parameters)
         moments = optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
-        chains = self.rng.standard_normal((self.batch // 2, body.dim))
-        return State(body, log_a, moments, chains, np.array(0.2), body)
+        positions = self.rng.standard_normal((_shareable(chains), dim)) if chains else None
+        return State(parameters, parameters, zeros, moments, np.array(step_size), positions)
 
-    def round(self, sample: Sample, state: State, slowing: float) -> State:
-        """The state after one more round, at ``slowing`` times the first learning rate."""
-        index = self.rng.choice(len(sample), self.steps * self.batch, p=sample.shares)
-        y = self.rounding.noisy(sample.read(index), self.shrinkage, self.rng)
-        inputs = (
-            state,
-            y.reshape(self.steps, self.batch, -1),
-            np.array(self.rate),
-            np.array(slowing, float),
-        )
-        seed = np.uint32(self.rng.integers(2**31))
+    def round(self, sample: Sample, state: State, slowing: Array) -> State:
+        """The state after one more round. ``slowing`` scales the rate, or that of each step."""
+        batches = sample.batches(self.rng, _shareable(self.batch), self.steps)
+        seed, slowings = np.uint32(self.rng.integers(2**31)), np.full(self.steps, slowing, float)
+        shared = self.objective, state._replace(chains=None), slowings, seed
         with jax.enable_x64(False):
-            state = _round(*_cast(inputs, np.float32), seed, self.problem.random)
-        self.problem.bar.update(self.steps)
+            shared, chains = _cast((shared, state.chains), np.float32)
+            state = gather(_round(mesh(), *replicate(shared), spread(chains), batches))
+        self.bar.update(self.steps)
         return _cast(state, np.float64)
+
+
+def _shareable(count: int) -> int:
+    return mesh().size * math.ceil(count / mesh().size)
 
 
 def _cast(tree: Any, dtype: type) -> Any:
     return jax.tree.map(lambda x: np.asarray(x, dtype if x.dtype.kind == "f" else None), tree)
 
 
-@functools.partial(jax.jit, static_argnames="random")
-def _round(
-    state: State, batches: Array, rate: Array, slowing: Array, seed: Array, random: bool
+@eqx.filter_jit
+def _round(devices: Mesh, *arguments: Any) -> State:
+    inputs, outputs = (*[WHOLE] * 4, CUT, CUT), State._make([*[WHOLE] * 5, CUT])
+    return on_each_device(_own_round, devices, inputs, outputs)(*arguments)
+
+
+def _own_round(
+    objective: Objective, state: State, slowings: Array, seed: Array, chains: Array, batches: Array
 ) -> State:
-    def loss(parameters: tuple[Trainable, Array], y: Array, chains: Array) -> Array:
-        body, log_a = parameters
-        a: Array = jnp.exp(log_a)
-        law = RandomScale(a, a) if random else FixedScale()
-        log_volume = body.closed_log_volume()
-        if log_volume is not None:
-            return law.energy(jax.vmap(body.point_gauge)(y), body.dim).mean() + log_volume
-        gauges = jax.vmap(body.point_gauge)(jnp.concatenate([y, chains]))
-        # A chain's gauge has the mean d whatever its direction, so its radius is averaged out.
-        log_volume = -body.dim * jnp.log(gauges[len(y) :]).mean()
-        return law.energy(gauges[: len(y)], body.dim).mean() + log_volume
+    """One device's part of a round."""
 
-    def step(state: State, inputs: tuple[Array, Array]) -> tuple[State, None]:
-        y, key = inputs
-        if state.body.closed_log_volume() is None:
-            state = _move_chains(key, state)
-        gradients = jax.grad(loss)((state.body, state.log_a), y, state.chains)
-        (change, a_change), moments = _ADAM.update(gradients, state.moments)
-        body = jax.tree.map(lambda x, dx: x - slowing * rate * dx, state.body, change)
-        # Float32 cannot resolve the likelihood at a larger a, where it hardly matters.
-        limits = math.log(SHAPE_BOUNDS[0]), math.log(1e3)
-        log_a = jnp.clip(state.log_a - slowing * _LOG_A_RATE * a_change, *limits)
-        mean = jax.tree.map(lambda total, x: total + x / len(batches), state.mean, body)
-        return state._replace(body=body, log_a=log_a, moments=moments, mean=mean), None
+    def add_to_mean(totals: Any, terms: Any) -> Any:
+        return jax.tree.map(lambda total, x: total + x / len(slowings), totals, terms)
 
-    state = state._replace(mean=jax.tree.map(jnp.zeros_like, state.body))
+    def step(state: State, inputs: tuple[Array, Array, Array]) -> tuple[State, None]:
+        batch, slowing, key = inputs
+        if state.chains is not None:
+            state = _move_chains(key, objective, state)
+        gradient = jax.grad(objective.loss)(state.parameters, batch, state.chains)
+        gradient = jax.lax.pmean(gradient, AXIS)
+        change, moments = _ADAM.update(gradient, state.moments)
+        parameters = objective.moved(state.parameters, optax.tree.scale(slowing, change))
+        means = add_to_mean((state.mean, state.gradient), (parameters, gradient))
+        return State(parameters, *means, moments, state.step_size, state.chains), None
+
+    zeros = jax.tree.map(jnp.zeros_like, state.parameters)
+    state = state._replace(mean=zeros, gradient=zeros, chains=chains)
     # This generator compiles in half the time of the default one.
-    keys = jax.random.split(jax.random.key(seed, impl="unsafe_rbg"), len(batches))
-    return jax.lax.scan(step, state, (batches, keys))[0]
+    key = jax.random.key(seed + jax.lax.axis_index(AXIS).astype(np.uint32), impl="unsafe_rbg")
+    keys = jax.random.split(key, len(slowings) + 1)
+    batches = objective.perturbed(keys[0], batches.swapaxes(0, 1))
+    return jax.lax.scan(step, state, (batches, slowings, keys[1:]))[0]
 
 
-def _move_chains(key: Array, state: State) -> State:
+def _move_chains(key: Array, objective: Objective, state: State) -> State:
+    def potential(x: Array) -> Array:
+        return objective.potential(state.parameters, x)
+
     def move(key: Array, x: Array) -> tuple[Array, Array]:
-        return hamiltonian_move(key, state.body.point_gauge, x, state.step_size, _LEAPFROG_STEPS)
+        return hamiltonian_move(key, potential, x, state.step_size, objective.leapfrog_steps)
 
     keys = jax.random.split(key, len(state.chains) + 1)
-    chains, acceptance = jax.vmap(move)(
-        keys[1:], with_gibbs_radii(state.body, keys[0], state.chains)
-    )
-    step_size = state.step_size * jnp.exp(0.2 * (acceptance.mean() - _ACCEPTANCE))
-    return state._replace(chains=chains, step_size=step_size)
+    chains = objective.refreshed(keys[0], state.parameters, state.chains)
+    chains, acceptance = jax.vmap(move)(keys[1:], chains)
+    excess = jax.lax.pmean(acceptance.mean(), AXIS) - _ACCEPTANCE
+    return state._replace(chains=chains, step_size=state.step_size * jnp.exp(0.2 * excess))

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
 
+from gibbsprior.learning.arrays import branch, namespace, repeat
+from gibbsprior.results.precision import Array
 from gibbsprior.samplers.scale import FixedScale, RandomScale, ScaleLaw
 
 SHAPE_BOUNDS = (0.2, 1e6)
 """The range of a random scale's a. The upper end cannot be told from a fixed scale."""
 
 # Examples at the centre drive b to 0, so the dilate stays above this part of a typical one.
-_SMALLEST_DILATE = 1e-3
+_DILATE_BOUNDS = (1e-3, 1e3)
+_MOST_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Dilation:
     @property
     def law(self) -> ScaleLaw:
         """The law of the scale, for the dilated body."""
-        return FixedScale() if self.a == math.inf else RandomScale(self.a, self.a)
+        return scale_law(self.a, self.a < math.inf)
 
     def energy(self, gauges: np.ndarray, dim: int) -> np.ndarray:
         """−log p + const at gauges of the body before dilation; add its log(vol Γ(d+1))."""
@@ -45,6 +48,11 @@ class Dilation:
     def slope(self, gauges: np.ndarray, dim: int) -> np.ndarray:
         """The derivative of ``energy``."""
         return self.law.slope(gauges / self.factor, dim) / self.factor
+
+
+def scale_law(a: Array, random: bool) -> ScaleLaw:
+    """The law whose mean of 1/s is 1, for an ``a`` that may be traced."""
+    return RandomScale(a, a) if random else FixedScale()
 
 
 def fit_dilate(
@@ -75,31 +83,90 @@ def fit_dilate(
         )
     if not random:
         return Dilation(mean / dim)
-    typical = float(np.quantile(gauges[(gauges > 1e-9 * mean) & (shares > 0)], 0.75)) / dim
-    gauges = gauges / typical
-
-    def loss(logs: np.ndarray) -> tuple[float, np.ndarray]:
-        a, b = np.exp(logs[0]), np.exp(logs.sum())
-        spread, inside = shares @ np.log1p(gauges / b), shares @ (gauges / (b + gauges))
-        value = (dim + a) * spread + dim * np.log(b) + special.betaln(a, dim)
-        by_log_a = a * (spread + special.digamma(a) - special.digamma(a + dim))
-        by_log_b = dim - (dim + a) * inside
-        return value, np.array([by_log_a + by_log_b, by_log_b])
-
     is_warm = start is not None and start.a < math.inf
-    guess = (start.a, start.factor / typical) if start and is_warm else (3.0, 0.5)
-    bounds = np.log([SHAPE_BOUNDS, (_SMALLEST_DILATE, 1e3)])
-    logs = optimize.minimize(
-        loss,
-        np.clip(np.log(guess), *bounds.T),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=bounds,
-        options={"ftol": 1e-14, "gtol": 1e-7},
-    ).x
+    guess = (start.a, start.factor) if start and is_warm else (3.0, None)
+    a, factor, is_lowest = _best_random_scale(gauges, shares, dim, *guess)
     sentences = (
         f"The random scale's a is at its lower bound of {SHAPE_BOUNDS[0]}.",
         "The random scale's b is at its lower bound, as many examples lie near the center.",
     )
-    limits = tuple(s for s, low in zip(sentences, logs <= bounds[:, 0], strict=True) if low)
-    return Dilation(typical * math.exp(logs[1]), math.exp(logs[0]), limits)
+    limits = tuple(s for s, low in zip(sentences, is_lowest, strict=True) if low)
+    return Dilation(float(factor), float(a), limits)
+
+
+def best_dilate(
+    gauges: Array, shares: Array, dim: int, random: bool, a: Array, factor: Array = None
+) -> tuple[Array, Array]:
+    """The a and the factor of ``fit_dilate`` inside a step, on NumPy or JAX, from nearby ones."""
+    if random:
+        return _best_random_scale(gauges, shares, dim, a, factor)[:2]
+    return a, shares @ gauges / dim
+
+
+class _Newton(NamedTuple):
+    logs: Array  # Of a, and of the dilate over a typical one.
+    value: Array
+    move: Array
+    gain: Array  # What the move should gain.
+    steps: Array
+
+
+def _best_random_scale(
+    gauges: Array, shares: Array, dim: int, a: Array, factor: Array
+) -> tuple[Array, Array, Array]:
+    """a, the dilate, and which of them is at its lower bound, by a damped Newton's method."""
+    xp, typical = namespace(gauges), _upper_quartile(gauges, shares) / dim
+    low, high = np.log([SHAPE_BOUNDS, _DILATE_BOUNDS]).T
+    gauges = gauges / typical
+
+    def step(state: _Newton) -> _Newton:
+        logs = xp.clip(state.logs + state.move, low, high)
+        value, slope, (aa, at, tt) = _derivatives(gauges, shares, dim, logs)
+
+        def move_on() -> _Newton:
+            is_free = ~(((logs <= low) & (slope > 0)) | ((logs >= high) & (slope < 0)))
+            by_a, by_t = slope * is_free
+            lean = is_free.all() * at / tt
+            # The loss is convex in the dilate. In a, the curvature's size alone gives a descent.
+            a_move = xp.clip((lean * by_t - by_a) / (abs(aa - lean * at) + 1e-14), -2, 2)
+            move = xp.stack([a_move, -by_t / tt - lean * a_move])
+            move = move / xp.maximum(abs(move[1]) / 2, 1)
+            return _Newton(logs, value, move, -slope @ move, state.steps + 1)
+
+        def shorten() -> _Newton:
+            return state._replace(move=state.move / 4, gain=state.gain / 4, steps=state.steps + 1)
+
+        return branch(value <= state.value, move_on, shorten)
+
+    guess = xp.log(xp.asarray([a, 0.5 if factor is None else factor / typical]))
+    infinity = np.float64(np.inf)
+    start = _Newton(guess, infinity, xp.zeros(2), infinity, np.int64(0))
+    end = repeat(lambda s: (s.gain > 1e-12 * dim) & (s.steps < _MOST_STEPS), step, start)
+    logs = xp.clip(end.logs + end.move, low, high)
+    return xp.exp(logs[0]), typical * xp.exp(logs[1]), logs <= low
+
+
+def _derivatives(gauges: Array, shares: Array, dim: int, logs: Array) -> tuple[Array, Array, tuple]:
+    """The loss, its gradient in the two logs, and the three entries of its Hessian."""
+    xp = namespace(gauges)
+    a, ratios = xp.exp(logs[0]), gauges * xp.exp(-logs.sum())
+    outside = 1 / (1 + ratios)
+    inside = ratios * outside
+    spread, pull, bend = (shares @ x for x in (xp.log1p(ratios), inside, inside * outside))
+    # As d is whole, Γ(a + d)/Γ(a) is a product, which keeps its digits at a large a.
+    terms = xp.arange(dim) / a
+    parts = terms / (1 + terms)
+    value = (dim + a) * spread + dim * logs[1] - xp.log1p(terms).sum()
+    slope = xp.stack([a * spread + parts.sum(), dim]) - (dim + a) * pull
+    tt = (dim + a) * bend + 1e-300
+    return value, slope, (a * (spread - 2 * pull) + tt - parts @ (1 - parts), tt - a * pull, tt)
+
+
+def _upper_quartile(gauges: Array, shares: Array) -> Array:
+    """That of the gauges above 0, to a few per cent, by bisection: shards need only sums."""
+    xp, least = namespace(gauges), 1e-9 * (shares @ gauges)
+    quarter = shares @ (gauges > least) / 4
+    for halving in range(10):
+        higher = least * math.exp(16 / 2**halving)
+        least = xp.where(shares @ (gauges > higher) > quarter, higher, least)
+    return least

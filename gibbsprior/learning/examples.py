@@ -1,40 +1,12 @@
 """Checks of examples and their weights, which never copy a whole array."""
 
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from gibbsprior.learning.blocks import reduce_blocks
 from gibbsprior.results.checks import numeric_array, real_array
-from gibbsprior.results.precision import BLOCK_ENTRIES
-from gibbsprior.results.threads import on_all_cores
-
-T = TypeVar("T")
-
-_BLOCK_ROWS = 4096
-_BLOCKS_IN_FLIGHT = 16
-
-
-def blocks(count: int, width: int) -> list[slice]:
-    """Equal slices of ``count`` rows, each small enough for working arrays of this width."""
-    pieces = math.ceil(count / max(min(_BLOCK_ROWS, BLOCK_ENTRIES // width), 1))
-    return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]
-
-
-def map_blocks(function: Callable[[slice], T], count: int, width: int) -> Iterator[T]:
-    """Apply a NumPy function to each block of rows on several cores, and yield in order."""
-    parts = blocks(count, width)
-    # Results wait in memory for their turn, so only some blocks are in flight. Wide blocks give
-    # large results, and BLAS shares them among the cores by itself.
-    size = _BLOCKS_IN_FLIGHT if width <= 512 else 1
-    for start in range(0, len(parts), size):
-        yield from on_all_cores(function, parts[start : start + size])
-
-
-def flat_rows(examples: np.ndarray, index: slice | np.ndarray) -> np.ndarray:
-    """Some of the examples as flat float64 rows."""
-    return np.asarray(examples[index], float).reshape(-1, math.prod(examples.shape[1:]))
 
 
 def check_examples(X: Any) -> np.ndarray:
@@ -47,23 +19,26 @@ def check_examples(X: Any) -> np.ndarray:
             f"shape {examples.shape}. Pass X[None] for one signal, or X[:, None] for n numbers."
         )
     dim = math.prod(examples.shape[1:])
-    for part in blocks(len(examples), dim):
-        block = examples[part].reshape(-1, dim)
+
+    def first_fault(part: slice) -> int:
+        block = examples[part]
         bad = ~np.isfinite(block) | (block.imag != 0 if np.iscomplexobj(block) else False)
-        if bad.any():
-            row, column = np.argwhere(bad)[0]
-            raise ValueError(
-                f"X must be finite and real, but is {block[row, column]} at row "
-                f"{part.start + row}, column {column}. Fill or remove missing values, and give "
-                "complex signals as real and imaginary parts along a new axis."
-            )
+        return part.start * dim + int(bad.argmax()) if bad.any() else examples.size
+
+    row, column = divmod(int(reduce_blocks(first_fault, len(examples), dim, np.minimum)), dim)
+    if row < len(examples):
+        raise ValueError(
+            f"X must be finite and real, but is {examples[row].flat[column]} at row {row}, column "
+            f"{column}. Fill or remove missing values, and give complex signals as real and "
+            "imaginary parts along a new axis."
+        )
     return examples.real
 
 
-def check_weights(weights: Any, count: int) -> np.ndarray | None:
-    """One weight for each example, none negative and not all zero."""
+def check_weights(weights: Any, count: int) -> np.ndarray:
+    """Each example's share of the weights, which are at least 0 and not all 0."""
     if weights is None:
-        return None
+        return np.full(count, 1 / count)
     weights = real_array("weights", weights, 1)
     if len(weights) != count:
         raise ValueError(
@@ -74,7 +49,8 @@ def check_weights(weights: Any, count: int) -> np.ndarray | None:
             "weights must be at least 0 and not all 0, but range from "
             f"{weights.min():g} to {weights.max():g}."
         )
-    return weights / weights.max()
+    weights = weights / weights.max()
+    return weights / weights.sum()
 
 
 def check_center(center: Any, shape: tuple[int, ...]) -> np.ndarray | None:

@@ -16,7 +16,7 @@ from gibbsprior.learning.families.given import fit_given_body
 from gibbsprior.learning.families.lp import try_lp
 from gibbsprior.learning.families.schatten import try_schatten
 from gibbsprior.learning.families.union import try_ellipsoid, try_union
-from gibbsprior.learning.images import fit_image_family
+from gibbsprior.learning.images.fitting import fit_image_family
 from gibbsprior.learning.problem import Problem, pose
 from gibbsprior.learning.selection import choose, finish, try_quick_families, try_unions
 from gibbsprior.learning.validation import Trial
@@ -86,7 +86,7 @@ def fit(
         ConvergenceWarning: If the optimiser ran out of steps.
     """
     examples = check_examples(X)
-    weights = check_weights(weights, len(examples))
+    shares = check_weights(weights, len(examples))
     name = None if isinstance(family, StarBody) else one_of("family", family, FAMILIES)
     random = one_of("scale", scale, ("fixed", "random")) == "random"
     middle, seed = check_center(center, examples.shape[1:]), integer("seed", seed, 0)
@@ -97,23 +97,24 @@ def fit(
     if isinstance(family, StarBody):
         if convex and not (verdict := family.convexity(seed)).holds:
             raise ValueError(f"convex=True needs a convex body. {verdict}")
-        return fit_given_body(examples, family, middle, weights, random)
+        return fit_given_body(examples, family, middle, shares, random)
     if family in IMAGE_FAMILIES:
-        prior = fit_image_family(
-            examples,
-            family,
-            scale=scale,
-            center=center,
-            components=components,
-            weights=weights,
-            seed=seed,
-            progress=progress,
-        )
+        with progress_bar(None, "Fitting", progress) as bar:
+            prior = fit_image_family(
+                examples,
+                shares,
+                middle,
+                family,
+                random=random,
+                components=components,
+                seed=seed,
+                bar=bar,
+            )
     else:
         is_narrow = _check_dimension(examples) <= _THREADED_BLAS_DIMENSION
         with progress_bar(None, "Fitting", progress) as bar, one_blas_thread(is_narrow):
             problem = pose(
-                examples, weights, middle, random=random, shrinkage=level, seed=seed, bar=bar
+                examples, shares, middle, random=random, shrinkage=level, seed=seed, bar=bar
             )
             problem = problem.with_one_fold() if family in _SLOW_FAMILIES else problem
             trials = _try(problem, family, convex, components)
@@ -167,7 +168,14 @@ def _check_choices(
             f"{label} is not convex by construction. Drop convex=True, or use 'auto', "
             "'ellipsoid', 'lp', 'analysis', 'dictionary' or 'schatten'."
         )
-    if components is not None and family in (None, "ellipsoid", "lp"):
+    if components is not None and family in (
+        None,
+        "ellipsoid",
+        "lp",
+        "tv",
+        "isotropic_tv",
+        "stationary",
+    ):
         raise ValueError(f"{label} has no components. Leave that argument out.")
     if shrinkage and (family is None or family in IMAGE_FAMILIES):
         raise ValueError(f"{label} takes no shrinkage. Leave that argument out.")

@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tqdm import tqdm
 
+from gibbsprior.learning.blocks import flat_rows
 from gibbsprior.learning.dilate import Dilation, fit_dilate
-from gibbsprior.learning.examples import flat_rows
-from gibbsprior.learning.whitening import NOISE_FLOOR, Frame, Sample, measure_frame
+from gibbsprior.learning.sample import Sample
+from gibbsprior.learning.whitening import NOISE_FLOOR, Frame, measure_frame
 
 POOL_ROWS = 2**16
 """Candidates are compared on at most this many examples."""
@@ -87,7 +88,7 @@ class Problem:
 
 def pose(
     examples: np.ndarray,
-    weights: np.ndarray | None,
+    shares: np.ndarray,
     center: np.ndarray | None,
     *,
     random: bool,
@@ -96,8 +97,6 @@ def pose(
     bar: tqdm,
 ) -> Problem:
     """Whiten, pool and split checked examples. ``center=None`` takes their mean."""
-    shares = np.ones(len(examples)) if weights is None else weights
-    shares = shares / shares.sum()
     frame = measure_frame(examples, shares, center)
     dim, rng = len(frame.center), np.random.default_rng(seed)
     if shrinkage == 0 and frame.rank < dim:
@@ -118,8 +117,8 @@ def pose(
     if len(rows) == 2 and center is None and shrinkage is None:
         shrinkage = 1.0  # Each is the other's mirror image, so neither can be held out.
     order = rng.permutation(len(rows))
-    pool = Sample(frame.whiten(rows[order]), merged[order] / merged.sum())
-    everything = pool if fits else Sample(examples, shares, frame)
+    pool = Sample.held(frame.whiten(rows[order]), merged[order] / merged.sum())
+    everything = pool if fits else Sample.streamed(examples, shares, frame.whiten)
     is_centered, shape = center is None, examples.shape[1:]
     folds = tuple(_fold(pool, place, is_centered) for place in _places(len(pool)))
     return Problem(shape, frame, pool, everything, folds, is_centered, random, shrinkage, seed, bar)
@@ -147,5 +146,5 @@ def _fold(pool: Sample, place: slice, recenter: bool) -> Fold:
     # The mean of all examples would put part of the held-out ones in the others' span.
     if recenter and len(training) > 1:
         mean = training.shares @ training.rows
-        training, held_out = training.shifted(mean), held_out.shifted(mean)
+        training, held_out = (Sample.held(s.rows - mean, s.shares) for s in (training, held_out))
     return Fold(training, held_out, place)

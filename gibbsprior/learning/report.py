@@ -118,9 +118,8 @@ def _brief(estimate: Estimate) -> str:
     return f"{estimate.value:z.{digits}f} ± {estimate.stderr:.{digits}f}"
 
 
-def random_scale_gain(gauges: np.ndarray, dim: int, weights: np.ndarray | None = None) -> Estimate:
+def random_scale_gain(gauges: np.ndarray, dim: int, shares: np.ndarray) -> Estimate:
     """The nats per example that the best random scale gains over the best fixed one."""
-    shares = np.full(len(gauges), 1 / len(gauges)) if weights is None else weights / weights.sum()
     fixed, random = (fit_dilate(gauges, dim, random=r, weights=shares) for r in (False, True))
     gains = fixed.energy(gauges, dim) - random.energy(gauges, dim)
     return weighted_mean(gains, shares, "mean over examples")

@@ -6,17 +6,14 @@ Those families have no formula for the effect of noise, so it is drawn and added
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
 from gibbsprior.learning.families.ellipsoids import Ellipsoids
 from gibbsprior.learning.problem import Problem
-from gibbsprior.learning.whitening import Frame, Sample
-
-T = TypeVar("T")
+from gibbsprior.learning.sample import Sample
+from gibbsprior.learning.whitening import Frame
 
 
 @dataclass(frozen=True)
@@ -33,21 +30,14 @@ class Rounding:
     noise: np.ndarray
     seed: int
 
-    def noisy(self, z: np.ndarray, shrinkage: float, rng: np.random.Generator) -> np.ndarray:
-        """y for whitened rows, with fresh noise."""
-        y = z @ self.matrix.T
-        return y + shrinkage * rng.standard_normal(z.shape) @ self.noise if shrinkage else y
+    def noisy(self, sample: Sample, shrinkage: float) -> Sample:
+        """y for whitened examples, with the same noise each time that they are read."""
 
-    def map(
-        self, function: Callable[[np.ndarray, slice], T], sample: Sample, shrinkage: float
-    ) -> Iterator[T]:
-        """``function(y, their slice)`` for each block of examples, in order."""
+        def block(z: np.ndarray, part: slice) -> np.ndarray:
+            y, rng = z @ self.matrix.T, np.random.default_rng([self.seed, part.start])
+            return y + shrinkage * rng.standard_normal(z.shape) @ self.noise if shrinkage else y
 
-        def block(z: np.ndarray, part: slice) -> T:
-            rng = np.random.default_rng([self.seed, part.start])
-            return function(self.noisy(z, shrinkage, rng), part)
-
-        return sample.map(block)
+        return sample.mapped(block, sample.dim, hold=sample.is_held)
 
     def from_signals(self, frame: Frame) -> np.ndarray:
         """The map to y from centred signals."""

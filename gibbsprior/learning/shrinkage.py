@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from gibbsprior.bodies.lp import LpBall
-from gibbsprior.learning.families.ellipsoids import Ellipsoids, soft_minimum, volume_shares
+from gibbsprior.learning.families.ellipsoids import Ellipsoids, volume_shares
 from gibbsprior.learning.problem import Problem
+from gibbsprior.learning.sample import Sample
 from gibbsprior.learning.validation import Trial, held_out_scores
-from gibbsprior.learning.whitening import NOISE_FLOOR, Sample
+from gibbsprior.learning.whitening import NOISE_FLOOR
+from gibbsprior.samplers.soft_minimum import soft_minimum
 
 LEVELS = NOISE_FLOOR * 10 ** (np.arange(28) / 6)
 """The shrinkages that are tried, from the floor to about 3."""

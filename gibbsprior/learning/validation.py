@@ -12,7 +12,8 @@ import numpy as np
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.learning.dilate import Dilation
 from gibbsprior.learning.problem import Problem
-from gibbsprior.learning.whitening import Frame, Sample
+from gibbsprior.learning.sample import Sample
+from gibbsprior.learning.whitening import Frame
 from gibbsprior.results.estimate import Estimate
 
 

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import dataclass
 
 import numpy as np
 
-from gibbsprior.learning.examples import blocks, flat_rows, map_blocks
-
-T = TypeVar("T")
+from gibbsprior.learning.blocks import flat_rows, reduce_blocks
 
 NOISE_FLOOR = 1e-4
 """The least shrinkage that is ever chosen, as a part of each column's standard deviation."""
@@ -63,11 +59,14 @@ def measure_frame(examples: np.ndarray, shares: np.ndarray, center: np.ndarray |
     count, dim = len(examples), math.prod(examples.shape[1:])
     # Differences from one example are exactly zero in a constant column.
     anchor = flat_rows(examples, np.array([shares.argmax()]))[0]
-    offset, ranges = np.zeros(dim), np.zeros(dim)
-    for part in blocks(count, dim):
+
+    def extent(part: slice) -> np.ndarray:
         rows = flat_rows(examples, part) - anchor
-        offset += shares[part] @ rows
-        ranges = np.maximum(ranges, abs(rows[shares[part] > 0]).max(axis=0, initial=0))
+        return np.stack([shares[part] @ rows, abs(rows[shares[part] > 0]).max(axis=0, initial=0)])
+
+    offset, ranges = reduce_blocks(
+        extent, count, dim, lambda a, b: np.stack([a[0] + b[0], np.maximum(a[1], b[1])])
+    )
     mean = anchor + offset
     center = mean if center is None else center
     varies = ranges > 8 * np.finfo(float).eps * abs(mean)
@@ -77,7 +76,7 @@ def measure_frame(examples: np.ndarray, shares: np.ndarray, center: np.ndarray |
         rows = (flat_rows(examples, part) - mean) / units * np.sqrt(shares[part, None])
         return rows.T @ rows
 
-    moments = functools.reduce(np.add, map_blocks(scatter, count, dim))
+    moments = reduce_blocks(scatter, count, dim)
     spreads = np.where(varies, np.sqrt(moments.diagonal()) * ranges, abs(mean - center))
     if not spreads.any():
         cause = "is all zero" if not mean.any() else "holds one signal only, which is its center"
@@ -89,43 +88,3 @@ def measure_frame(examples: np.ndarray, shares: np.ndarray, center: np.ndarray |
     lengths = np.sqrt(np.maximum(squares, rounding) + NOISE_FLOOR**2)
     rank = int((squares > rounding).sum())
     return Frame(center, spreads, (axes / lengths) @ axes.T, (axes * lengths) @ axes.T, rank)
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Weighted examples in whitened coordinates, held in memory or whitened as they are read.
-
-    Attributes:
-        rows: The examples.
-        shares: Their weights, which sum to 1.
-        frame: The map that ``rows`` still need, if any.
-    """
-
-    rows: np.ndarray
-    shares: np.ndarray
-    frame: Frame | None = None
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    @property
-    def dim(self) -> int:
-        """The number of entries in an example."""
-        return math.prod(self.rows.shape[1:])
-
-    def read(self, index: slice | np.ndarray) -> np.ndarray:
-        """Some of the whitened rows."""
-        rows = flat_rows(self.rows, index)
-        return rows if self.frame is None else self.frame.whiten(rows)
-
-    def take(self, index: slice | np.ndarray) -> Sample:
-        """Some of the examples, as a sample in memory."""
-        return Sample(self.read(index), self.shares[index] / self.shares[index].sum())
-
-    def shifted(self, offset: np.ndarray) -> Sample:
-        """A sample in memory, about another centre."""
-        return replace(self, rows=self.rows - offset)
-
-    def map(self, function: Callable[[np.ndarray, slice], T]) -> Iterator[T]:
-        """``function(rows, their slice)`` for each block, in order."""
-        return map_blocks(lambda part: function(self.read(part), part), len(self), self.dim)

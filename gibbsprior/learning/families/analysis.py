@@ -6,10 +6,10 @@ import numpy as np
 
 from gibbsprior.bodies.linear import Preimage
 from gibbsprior.bodies.lp import LpBall
-from gibbsprior.learning.descent import Trainable
 from gibbsprior.learning.families.descended import spread_directions, try_until_still
 from gibbsprior.learning.families.ellipsoids import Ellipsoids
 from gibbsprior.learning.families.lp import try_l1
+from gibbsprior.learning.families.trainable import Trainable
 from gibbsprior.learning.problem import Problem
 from gibbsprior.learning.validation import Trial
 from gibbsprior.results.checks import integer

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import numpy as np
 
 from gibbsprior.bodies.base import StarBody
-from gibbsprior.learning.descent import Descent, State, Trainable
+from gibbsprior.learning.descent import Descent, State
 from gibbsprior.learning.families.ellipsoids import Ellipsoids
+from gibbsprior.learning.families.trainable import BodyObjective, Parameters, Trainable
 from gibbsprior.learning.problem import Problem
 from gibbsprior.learning.rounding import Rounding, round_by
+from gibbsprior.learning.sample import Sample
 from gibbsprior.learning.shrinkage import sparing_shrinkage
 from gibbsprior.learning.validation import Outcome, Trial, validate
-from gibbsprior.learning.whitening import Frame, Sample
+from gibbsprior.learning.whitening import Frame
 
 _MOST_ROUNDS = 100
 _SLOWINGS = (1, 0.3, 0.1, 0.03)
@@ -46,23 +48,51 @@ class Descended:
         return closed - np.linalg.slogdet(self.rounding.matrix / self.size)[1]
 
     def gauges(self, sample: Sample, shrinkage: float) -> np.ndarray:
-        def block(y: np.ndarray, part: slice) -> np.ndarray:
-            gauges = self.trained.gauge_rows(y)
-            # The exact program is solved for a few examples, to correct the quick one's mean.
-            if self.trained.has_costly_gauge:
-                count = math.ceil(len(y) * min(2**24 / sample.dim**2, 4096) / len(sample))
-                exact = self.exact.gauge_rows(y[:count])
-                gauges *= (exact.sum() + 1e-30) / (gauges[:count].sum() + 1e-30)
-                gauges[:count] = exact
-            return gauges
-
-        return np.concatenate(list(self.rounding.map(block, sample, shrinkage))) / self.size
+        rounded = self.rounding.noisy(sample, shrinkage)
+        if not self.trained.has_costly_gauge:
+            return rounded.gauges(self.trained) / self.size
+        # The exact program is solved for a few examples, to correct the quick one's mean.
+        stride = math.ceil(len(sample) / min(2**24 / sample.dim**2, 4096))
+        if stride == 1:
+            return rounded.gauges(self.exact) / self.size
+        few = self.rounding.noisy(sample.take(np.flatnonzero(sample.shares)[::stride]), shrinkage)
+        exact, quick = (few.gauges(body).sum() + 1e-30 for body in (self.exact, self.trained))
+        return rounded.gauges(self.trained) * (exact / quick / self.size)
 
     def body(self, frame: Frame, factor: float) -> StarBody:
         size, rounding = factor * self.size, self.rounding
         return self.trained.finished(
             size * rounding.to_signals(frame), rounding.from_signals(frame) / size
         )
+
+
+class _Training:
+    """A descent in the ellipsoid's coordinates, and the models that its states stand for."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        ellipsoid: Trial[Ellipsoids],
+        start: Trainable,
+        rate: float,
+        batch: int,
+        steps: int,
+    ) -> None:
+        self.problem, self.rounding = problem, round_by(problem, ellipsoid.models[0])
+        self.shrinkage = sparing_shrinkage(problem, ellipsoid)
+        noise, rng = self.shrinkage * self.rounding.noise, np.random.default_rng(problem.seed)
+        objective = BodyObjective(self.rounding.matrix, noise, np.array(rate), problem.random)
+        self.descent = Descent(objective, batch, steps, rng, problem.bar)
+        parameters = Parameters(start, np.array(math.log(min(ellipsoid.models[0].a, 100))))
+        chains = batch // 2 if start.closed_log_volume() is None else 0
+        self.first = self.descent.start(parameters, chains, start.dim, 0.2)
+
+    def model(self, sample: Sample, state: State, converged: bool, rounds: int) -> Descended:
+        """The last round's mean body, dilated to fit ``sample``."""
+        outcome = Outcome(converged, rounds * self.descent.steps)
+        model = Descended(state.mean.body, self.rounding, outcome)
+        dilation = self.problem.dilation(model.gauges(sample, self.shrinkage), sample.shares)
+        return replace(model, size=dilation.factor)
 
 
 def try_until_still(
@@ -75,27 +105,26 @@ def try_until_still(
     batch: int,
 ) -> Trial[Descended]:
     """Fit a convex body of unknown volume, slowing whenever two rounds stop moving the same way."""
-    descent = _descent(problem, ellipsoid, rate, batch, 2 * batch)
+    training = _Training(problem, ellipsoid, start, rate, batch, 2 * batch)
 
     def settle(
         sample: Sample, state: State, slowings: tuple[float, ...]
     ) -> tuple[State, Descended]:
         stage, last, rounds = 0, None, 0
         while stage < len(slowings) and rounds < _MOST_ROUNDS:
-            before, state = _flat(state.body), descent.round(sample, state, slowings[stage])
-            move, rounds = _flat(state.body) - before, rounds + 1
+            before, state = _flat(state), training.descent.round(sample, state, slowings[stage])
+            move, rounds = _flat(state) - before, rounds + 1
             is_still = last is not None and move @ last <= _ALIGNED * (move @ move)
             stage, last = (stage + 1, None) if is_still else (stage, move)
-        return state, _dilated(descent, sample, state, stage == len(slowings), rounds)
+        return state, training.model(sample, state, stage == len(slowings), rounds)
 
-    first = descent.start(start, ellipsoid.models[0].a)
-    state, model = settle(problem.folds[0].training, first, _SLOWINGS[:-1])
+    state, model = settle(problem.folds[0].training, training.first, _SLOWINGS[:-1])
 
     def refit() -> Descended:
         return settle(problem.everything, state, _SLOWINGS[1:])[1]
 
     return Trial(
-        family, components, True, descent.shrinkage, [model], *validate(problem, [model]), refit
+        family, components, True, training.shrinkage, [model], *validate(problem, [model]), refit
     )
 
 
@@ -112,21 +141,22 @@ def try_until_overfit(
     The refit repeats the rounds that helped, from the start.
     """
     (fold,) = problem.folds
-    descent = _descent(problem, ellipsoid, rate, 256, min(max(len(fold.training) // 32, 2), 200))
-    first = descent.start(start, ellipsoid.models[0].a)
+    training = _Training(
+        problem, ellipsoid, start, rate, 256, min(max(len(fold.training) // 32, 2), 200)
+    )
     check = fold.training.take(slice(4096))
 
     def score(state: State) -> float:
-        scores = validate(problem, [_dilated(descent, check, state, True, 0)])[1]
+        scores = validate(problem, [training.model(check, state, True, 0)])[1]
         assert scores is not None
         return float(problem.held_out_shares @ scores)
 
-    best, highest, schedule, rounds = first, score(first), [], 0
+    best, highest, schedule, rounds = training.first, score(training.first), [], 0
     for slowing in _SLOWINGS[:-1]:
         state = best
         pending: list[float] = []
         while len(pending) < 3 and rounds < _MOST_ROUNDS:
-            state, rounds = descent.round(fold.training, state, slowing), rounds + 1
+            state, rounds = training.descent.round(fold.training, state, slowing), rounds + 1
             pending.append(slowing)
             if (value := score(state)) > highest + 5e-4 * problem.dim:
                 best, highest = state, value
@@ -135,14 +165,14 @@ def try_until_overfit(
     converged = rounds < _MOST_ROUNDS
 
     def refit() -> Descended:
-        state = first
+        state = training.first
         for slowing in schedule:
-            state = descent.round(problem.everything, state, slowing)
-        return _dilated(descent, problem.everything, state, converged, len(schedule))
+            state = training.descent.round(problem.everything, state, slowing)
+        return training.model(problem.everything, state, converged, len(schedule))
 
-    models = [_dilated(descent, fold.training, best, converged, len(schedule))]
+    models = [training.model(fold.training, best, converged, len(schedule))]
     return Trial(
-        family, components, False, descent.shrinkage, models, *validate(problem, models), refit
+        family, components, False, training.shrinkage, models, *validate(problem, models), refit
     )
 
 
@@ -156,22 +186,5 @@ def spread_directions(count: int, dim: int, seed: int) -> np.ndarray:
     return left @ right / np.linalg.norm(left, axis=1, keepdims=True)
 
 
-def _descent(
-    problem: Problem, ellipsoid: Trial[Ellipsoids], rate: float, batch: int, steps: int
-) -> Descent:
-    rounding, rng = round_by(problem, ellipsoid.models[0]), np.random.default_rng(problem.seed)
-    return Descent(
-        problem, rounding, sparing_shrinkage(problem, ellipsoid), rng, rate, batch, steps
-    )
-
-
-def _dilated(
-    descent: Descent, sample: Sample, state: State, converged: bool, rounds: int
-) -> Descended:
-    model = Descended(state.mean, descent.rounding, Outcome(converged, rounds * descent.steps))
-    dilation = descent.problem.dilation(model.gauges(sample, descent.shrinkage), sample.shares)
-    return Descended(model.trained, model.rounding, model.outcome, dilation.factor)
-
-
-def _flat(body: Trainable) -> np.ndarray:
-    return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(body)])
+def _flat(state: State) -> np.ndarray:
+    return np.concatenate([leaf.ravel() for leaf in jax.tree.leaves(state.parameters.body)])

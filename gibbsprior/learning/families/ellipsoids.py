@@ -10,31 +10,40 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy import special
-from scipy.linalg import lapack
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.linear import Ellipsoid
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.bodies.union import SoftUnion
-from gibbsprior.learning.dilate import Dilation
+from gibbsprior.learning.arrays import (
+    branch,
+    cholesky_factors,
+    namespace,
+    triangular_inverses,
+    weighted_scatters,
+)
+from gibbsprior.learning.dilate import best_dilate, scale_law
 from gibbsprior.learning.problem import Problem
+from gibbsprior.learning.sample import Examples, Sample
 from gibbsprior.learning.validation import Outcome
-from gibbsprior.learning.whitening import Frame, Sample
+from gibbsprior.learning.whitening import Frame
+from gibbsprior.results.precision import Array
+from gibbsprior.samplers.scale import ScaleLaw
+from gibbsprior.samplers.soft_minimum import soft_minimum
 
 _MOST_STEPS = 500
 _NEGLIGIBLE_SHARE = 1e-3
 _CACHED_ENTRIES = 2**18
 
 
-@dataclass(frozen=True)
-class Scatter:
+class Scatter(NamedTuple):
     """The weighted sums of zzᵀ for each component, and the sums of their weights."""
 
-    matrices: np.ndarray
-    masses: np.ndarray
+    matrices: Array
+    masses: Array
 
 
 @dataclass(frozen=True)
@@ -57,14 +66,11 @@ class Ellipsoids:
 
     @property
     def log_volume(self) -> float:
-        return _log_volume(self.whiteners)
+        return float(_log_volume(self.whiteners))
 
     def gauges(self, sample: Sample, shrinkage: float) -> np.ndarray:
-        noise = _noise_squares(self.whiteners, self.root, shrinkage)
-        parts = sample.map(
-            lambda z, _: soft_minimum(_squares(self.whiteners, z) + noise, sample.dim)[0]
-        )
-        return np.concatenate(list(parts))
+        noise = _noise_squares(self.whiteners, shrinkage * self.root)
+        return sample.measure(_gauges, self.whiteners, noise)
 
     def body(self, frame: Frame, factor: float) -> StarBody:
         matrices = factor * frame.inverse_matrix @ triangular_inverses(self.whiteners)
@@ -73,119 +79,129 @@ class Ellipsoids:
         return SoftUnion([Ellipsoid(matrix) for matrix in matrices])
 
 
-def soft_minimum(squares: np.ndarray, dim: int) -> tuple[np.ndarray, np.ndarray]:
-    """The gauges, and the responsibilities q, from the a_i² along the first axis."""
-    least = squares.min(axis=0)
-    if len(squares) == 1:
-        return np.sqrt(least), np.ones_like(squares)
-    tiny = np.finfo(squares.dtype).tiny
-    # The floor keeps the exponentials clear of slow subnormal numbers.
-    odds = np.exp(np.maximum(dim / 2 * np.log((least + tiny) / (squares + tiny)), -60))
-    total = odds.sum(axis=0)
-    return np.sqrt(least) * total ** (-1 / dim), odds / total
-
-
-def volume_shares(log_determinants: np.ndarray, dim: int) -> np.ndarray:
+def volume_shares(log_determinants: Array, dim: int) -> Array:
     """π from the log det(T_i) along the first axis."""
-    return special.softmax(log_determinants / (dim + 2), axis=0)
+    excess = log_determinants - log_determinants.max(axis=0)
+    odds = namespace(excess).exp(excess / (dim + 2))
+    return odds / odds.sum(axis=0)
+
+
+class _Settings(NamedTuple):
+    noise_factor: Array
+    noise: Array
+    tolerance: Array
+    random: bool
+
+
+class _State(NamedTuple):
+    best: Array  # The whiteners of the last step that was kept, with their scatter, a and loss.
+    scatter: Scatter
+    a: Array
+    loss: Array
+    plain: Array  # The next whiteners, without momentum and with it.
+    ahead: Array
+    run: Array = np.int64(0)
+    slow_steps: Array = np.int64(0)
+    steps: Array = np.int64(0)
+
+    @property
+    def is_done(self) -> Array:
+        return (self.slow_steps >= 2) | (self.steps >= _MOST_STEPS)
 
 
 def iterate(
     problem: Problem, sample: Sample, scatter: Scatter, a: float, shrinkage: float, tolerance: float
 ) -> Ellipsoids:
-    """Step from ``scatter`` until the loss falls by less than ``tolerance`` nats per example.
+    """Step from ``scatter`` until the loss falls by less than ``tolerance`` nats per example."""
+    factor = shrinkage * problem.frame.root
+    settings = _Settings(factor, factor @ factor, np.float64(tolerance), problem.random)
+    first = _minimise(scatter, settings.noise)
+    start = _State(first, scatter, np.float64(a), np.float64(math.inf), first, first)
+    end = sample.loop(_step, settings, start, problem.bar)
+    outcome = Outcome(bool(end.slow_steps >= 2), int(end.steps))
+    return Ellipsoids(end.best, problem.frame.root, end.scatter, float(end.a), outcome)
 
-    Steps carry momentum, which is dropped whenever the loss rises.
-    """
-    root, dim = problem.frame.root, sample.dim
-    noise = shrinkage**2 * root @ root
-    whiteners = plain = _minimise(scatter, noise)
-    best, least, run, is_slow = None, math.inf, 0, False
-    for step in range(1, _MOST_STEPS + 1):
-        problem.bar.update()
-        gauges, scatter = _sweep(sample, whiteners, _noise_squares(whiteners, root, shrinkage), a)
-        dilation = problem.dilation(gauges, sample.shares, Dilation(1, a))
-        loss = sample.shares @ dilation.energy(gauges, dim) + _log_volume(whiteners)
-        if not loss <= least and run > 1:
-            whiteners, run = plain, 0
-            continue
-        was_slow, is_slow = is_slow, bool(least - loss < tolerance)
-        least, a, t = loss, dilation.a, dilation.factor
+
+def _step(examples: Examples, settings: _Settings, state: _State) -> _State:
+    """Steps carry momentum, which is dropped whenever the loss rises."""
+    xp, dim, shares, random = namespace(state.ahead), examples.dim, examples.shares, settings.random
+    noise = _noise_squares(state.ahead, settings.noise_factor)
+    gauges, sums = _sweep(examples, state.ahead, noise, scale_law(state.a, random))
+    a, t = best_dilate(gauges, shares, dim, random, state.a, 1.0)
+    law, steps = scale_law(a, random), state.steps + 1
+    loss = shares @ law.energy(gauges / t, dim) + dim * xp.log(t) + _log_volume(state.ahead)
+
+    def keep() -> _State:
         # Bring the sums to the dilated body, for which the mean of E[1/s | x] is 1.
-        size = t / (sample.shares @ dilation.law.slope(gauges, dim))
-        scatter = Scatter(scatter.matrices * size, scatter.masses * size)
-        best = Ellipsoids(whiteners / t, root, scatter, a, Outcome(was_slow and is_slow, step))
-        if best.outcome.converged:
-            break
-        previous, plain = plain, _minimise(scatter, noise)
-        whiteners, run = plain + run / (run + 3) * (plain - previous), run + 1
-    assert best is not None
-    return best
+        size = t / (shares @ law.slope(gauges, dim))
+        scatter = Scatter(sums.matrices * size, sums.masses * size)
+        plain = _minimise(scatter, settings.noise)
+        ahead = plain + state.run / (state.run + 3) * (plain - state.plain)
+        slow_steps = (state.slow_steps + 1) * (state.loss - loss < settings.tolerance)
+        best = state.ahead / t
+        return _State(best, scatter, a, loss, plain, ahead, state.run + 1, slow_steps, steps)
+
+    def go_back() -> _State:
+        return state._replace(ahead=state.plain, run=0 * state.run, steps=steps)
+
+    return branch((loss <= state.loss) | (state.run <= 1), keep, go_back)
 
 
 def _sweep(
-    sample: Sample, whiteners: np.ndarray, noise: np.ndarray, a: float
-) -> tuple[np.ndarray, Scatter]:
+    examples: Examples, whiteners: Array, noise: Array, law: ScaleLaw
+) -> tuple[Array, Scatter]:
     """One pass over the examples: their gauges and the weighted scatter."""
-    count, dim = len(whiteners), sample.dim
-    # Whitened examples need few digits, and float32 doubles the speed.
-    dtype = np.float32 if count > 1 and len(sample) * dim > 2**15 else np.float64
+    xp, count, dim = namespace(whiteners), len(whiteners), examples.dim
+    dtype = examples.quick_dtype if count > 1 else np.float64
     whiteners, noise = whiteners.astype(dtype), (noise + 1e-24).astype(dtype)
-    law = Dilation(1, a).law
 
-    def block(z: np.ndarray, part: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        z = z.astype(dtype, copy=False)
+    def block(z: Array, shares: Array) -> tuple[Array, tuple[Array, Array]]:
+        z = xp.asarray(z, dtype)
         squares = _squares(whiteners, z) + noise
-        gauges, shares = soft_minimum(squares, dim)
-        pull = sample.shares[part] * law.slope(gauges, dim) * gauges
-        matrices, masses = np.empty((count, dim, dim)), np.empty(count)
-        for i in range(count):
-            near = np.flatnonzero(shares[i] > _NEGLIGIBLE_SHARE / count)
-            weights = pull[near] * shares[i, near] / squares[i, near]
-            rows = z.take(near, axis=0)
-            rows *= np.sqrt(weights, dtype=dtype)[:, None]
-            matrices[i], masses[i] = rows.T @ rows, weights.sum()
-        return gauges, matrices, masses
+        gauges, parts = soft_minimum(squares, dim)
+        pull = (shares * law.slope(gauges, dim) * gauges).astype(dtype)
+        weights = parts * (parts > _NEGLIGIBLE_SHARE / count) * pull / squares
+        return gauges, (weighted_scatters(z, weights), weights.sum(axis=1, dtype=float))
 
-    gauges, matrices, masses = [], np.zeros((count, dim, dim)), np.zeros(count)
-    for part_gauges, part_matrices, part_masses in sample.map(block):
-        gauges.append(part_gauges)
-        matrices += part_matrices
-        masses += part_masses
+    gauges, (matrices, masses) = examples.sweep(block)
     # A ridge above the rounding error keeps each sum positive definite.
-    ridges = 4 * np.finfo(dtype).eps * np.einsum("kii->k", matrices)
-    np.einsum("kii->ki", matrices)[...] += ridges[:, None]
-    is_alive = ridges > 0
-    matrices[~is_alive], masses[~is_alive] = 1e-9 * matrices.sum(axis=0), 1e-9 * masses.sum()
-    return np.concatenate(gauges, dtype=float), Scatter(matrices, masses)
+    ridges = 4 * np.finfo(dtype).eps * xp.einsum("kii->k", matrices)[:, None, None]
+    matrices = matrices + ridges * xp.eye(dim)
+    matrices = xp.where(ridges > 0, matrices, 1e-9 * matrices.sum(axis=0))
+    masses = xp.where(ridges.ravel() > 0, masses, 1e-9 * masses.sum())
+    return gauges.astype(float), Scatter(matrices, masses)
 
 
-def _squares(whiteners: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """‖W_i z‖² of shape (components, rows), by one product for each piece that fits the cache."""
-    count, dim, _ = whiteners.shape
-    stacked, size = whiteners.reshape(-1, dim), max(_CACHED_ENTRIES // (count * dim), 256)
-    squares = np.empty((count, len(z)), z.dtype)
+def _gauges(z: Array, whiteners: Array, noise: Array) -> Array:
+    return soft_minimum(_squares(whiteners, z) + noise, z.shape[1])[0]
+
+
+def _squares(whiteners: Array, z: Array) -> Array:
+    """‖W_i z‖² of shape (components, rows). NumPy takes pieces that fit the cache."""
+    xp, (count, dim, _) = namespace(z), whiteners.shape
+    size = max(_CACHED_ENTRIES // (count * dim), 256) if xp is np else len(z)
+    stacked, pieces = whiteners.reshape(-1, dim), []
     for start in range(0, len(z), size):
         images = (stacked @ z[start : start + size].T).reshape(count, dim, -1)
-        squares[:, start : start + size] = np.einsum("kdn,kdn->kn", images, images)
-    return squares
+        pieces.append(xp.einsum("kdn,kdn->kn", images, images))
+    return xp.concatenate(pieces, axis=1)
 
 
-def _noise_squares(whiteners: np.ndarray, root: np.ndarray, shrinkage: float) -> np.ndarray:
-    return shrinkage**2 * np.square(whiteners @ root).sum(axis=(1, 2))[:, None]
+def _noise_squares(whiteners: Array, noise_factor: Array) -> Array:
+    return ((whiteners @ noise_factor) ** 2).sum(axis=(1, 2))[:, None]
 
 
-def _minimise(scatter: Scatter, noise: np.ndarray) -> np.ndarray:
-    factors = np.linalg.cholesky(scatter.matrices + scatter.masses[:, None, None] * noise)
-    shares = volume_shares(2 * np.log(np.einsum("kii->ki", factors)).sum(axis=1), len(noise))
-    return np.sqrt(shares)[:, None, None] * triangular_inverses(factors)
+def _minimise(scatter: Scatter, noise: Array) -> Array:
+    factors = cholesky_factors(scatter.matrices + scatter.masses[:, None, None] * noise)
+    shares = volume_shares(2 * _log_determinants(factors), len(noise))
+    return shares[:, None, None] ** 0.5 * triangular_inverses(factors)
 
 
-def triangular_inverses(factors: np.ndarray) -> np.ndarray:
-    """The inverses of a stack of lower triangular matrices."""
-    return np.stack([lapack.dtrtri(factor, lower=True)[0] for factor in factors])
+def _log_determinants(triangles: Array) -> Array:
+    return namespace(triangles).log(abs(triangles.diagonal(axis1=1, axis2=2))).sum(axis=1)
 
 
-def _log_volume(whiteners: np.ndarray) -> float:
-    sizes = -np.log(abs(np.einsum("kii->ki", whiteners))).sum(axis=1)
-    return float(np.logaddexp.reduce(sizes)) + LpBall(whiteners.shape[1], 2).closed_log_volume()
+def _log_volume(whiteners: Array) -> Array:
+    xp, sizes = namespace(whiteners), -_log_determinants(whiteners)
+    total = sizes.max() + xp.log(xp.exp(sizes - sizes.max()).sum())
+    return total + LpBall(whiteners.shape[1], 2).closed_log_volume()

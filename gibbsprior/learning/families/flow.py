@@ -6,9 +6,9 @@ import numpy as np
 
 from gibbsprior.bodies.flow import HomogeneousFlow
 from gibbsprior.bodies.linear import LinearImage
-from gibbsprior.learning.descent import Trainable
 from gibbsprior.learning.families.descended import Descended, try_until_overfit
 from gibbsprior.learning.families.ellipsoids import Ellipsoids
+from gibbsprior.learning.families.trainable import Trainable
 from gibbsprior.learning.problem import Problem
 from gibbsprior.learning.validation import Trial
 from gibbsprior.results.precision import Array

@@ -6,8 +6,8 @@ import numpy as np
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.learning.dilate import fit_dilate
-from gibbsprior.learning.examples import blocks, flat_rows
 from gibbsprior.learning.report import FitReport, random_scale_gain
+from gibbsprior.learning.sample import Sample
 from gibbsprior.priors.gibbs import GibbsPrior
 
 
@@ -15,7 +15,7 @@ def fit_given_body(
     examples: np.ndarray,
     body: StarBody,
     center: np.ndarray | None,
-    weights: np.ndarray | None,
+    shares: np.ndarray,
     random: bool,
 ) -> GibbsPrior:
     """The best dilate about ``center``, by default the origin. It needs no volume."""
@@ -26,15 +26,13 @@ def fit_given_body(
             f"examples along the first axis of X, with {body.dim} entries in each."
         )
     center = np.zeros(body.dim) if center is None else center
-    gauges = np.concatenate(
-        [body.gauge_rows(flat_rows(examples, part) - center) for part in blocks(count, body.dim)]
-    )
-    dilation = fit_dilate(gauges, body.dim, random=random, weights=weights)
+    gauges = Sample.streamed(examples, shares, lambda rows: rows - center).gauges(body)
+    dilation = fit_dilate(gauges, body.dim, random=random, weights=shares)
     report = FitReport(
         f"the dilate of {type(body).__name__}",
         count,
         body.dim,
-        scale_gain=random_scale_gain(gauges, body.dim, weights) if count > 1 else None,
+        scale_gain=random_scale_gain(gauges, body.dim, shares) if count > 1 else None,
         notes=dilation.limits,
     )
     return GibbsPrior(

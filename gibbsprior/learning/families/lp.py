@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
-
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.learning.families.ellipsoids import Ellipsoids
 from gibbsprior.learning.families.square import LARGEST_P, SquareImage, narrowed, try_square_image
 from gibbsprior.learning.problem import Problem
 from gibbsprior.learning.validation import Trial
+from gibbsprior.results.precision import Array
 
 SMALLEST_P = 0.25
 """Exact zeros among the examples would drive p to 0."""
@@ -25,7 +24,7 @@ class LpBalls:
     def ball(self, p: float) -> LpBall:
         return LpBall(self.dim, p)
 
-    def squares(self, u: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    def squares(self, u: Array) -> tuple[Array, Callable[[Array], Array]]:
         return u * u, lambda gradient: 2 * u * gradient
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-import numpy as np
 
 from gibbsprior.bodies.schatten import SchattenBall
+from gibbsprior.learning.arrays import eigenpairs, unbatched
 from gibbsprior.learning.families.descended import spread_directions
 from gibbsprior.learning.families.dictionary import Synthesis, try_synthesis
 from gibbsprior.learning.families.ellipsoids import Ellipsoids
@@ -26,22 +26,22 @@ class _SchattenBalls:
     def ball(self, p: float) -> SchattenBall:
         return SchattenBall(self.shape, p)
 
-    def squares(self, u: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    def squares(self, u: Array) -> tuple[Array, Callable[[Array], Array]]:
         is_tall = self.shape[0] > self.shape[1]
         U = u.reshape(-1, *self.shape).mT if is_tall else u.reshape(-1, *self.shape)
-        squares, axes = np.linalg.eigh(U @ U.mT)
+        squares, axes = eigenpairs(U @ U.mT)
 
-        def pull_back(gradient: np.ndarray) -> np.ndarray:
+        def pull_back(gradient: Array) -> Array:
             by_U = (axes * (2 * gradient[:, None])) @ (axes.mT @ U)
             return (by_U.mT if is_tall else by_U).reshape(u.shape)
 
-        return np.maximum(squares, 0), pull_back
+        return abs(squares), pull_back
 
 
 class _NuclearSynthesis(Synthesis):
     def shrink(self, z: Array, threshold: Array) -> Array:
         Z = z.reshape(self.terms, self.terms)
-        squares, axes = jnp.linalg.eigh(Z @ Z.T)
+        squares, axes = unbatched(jnp.linalg.eigh)(Z @ Z.T)
         kept = 1 - threshold / jnp.maximum(jnp.sqrt(abs(squares)), threshold)
         return (axes * kept @ (axes.T @ Z)).ravel()
 

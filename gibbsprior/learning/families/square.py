@@ -5,31 +5,34 @@ The gauge ‖Wy‖ has the volume vol(ball) / |det W|, so the likelihood is exac
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy import optimize
+from numpy.polynomial import Chebyshev
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.linear import LinearImage
-from gibbsprior.learning.dilate import Dilation
+from gibbsprior.learning.arrays import namespace
+from gibbsprior.learning.dilate import scale_law
 from gibbsprior.learning.families.ellipsoids import Ellipsoids
+from gibbsprior.learning.lbfgs import MOST_STEPS, Limits, Search, search_step, start_search
 from gibbsprior.learning.problem import Problem
 from gibbsprior.learning.rounding import Rounding, round_by
+from gibbsprior.learning.sample import Examples, Sample
 from gibbsprior.learning.shrinkage import sparing_shrinkage
 from gibbsprior.learning.validation import Outcome, Trial, most_likely, validate
-from gibbsprior.learning.whitening import Frame, Sample
+from gibbsprior.learning.whitening import Frame
+from gibbsprior.results.precision import Array
 
 LARGEST_P = 64.0
 """Beyond this an ℓp ball is as good as a cube."""
 
 # Cusps are rounded by this part of an example's typical size, so that the loss is smooth.
 _SMOOTHING = 0.004
-_MOST_STEPS = 1000
-_PATIENCE = 5
 _SCREENED = 24
 
 
@@ -43,7 +46,7 @@ class Balls(Protocol):
     def ball(self, p: float) -> StarBody:
         """The unit ball."""
 
-    def squares(self, u: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
+    def squares(self, u: Array) -> tuple[Array, Callable[[Array], Array]]:
         """The s_i of each row, and the map from a gradient in them to the gradient in u."""
 
 
@@ -62,10 +65,11 @@ class SquareImage:
         return _set_log_volume(len(self.W)) - np.linalg.slogdet(self.W @ self.rounding.matrix)[1]
 
     def gauges(self, sample: Sample, shrinkage: float) -> np.ndarray:
-        def block(y: np.ndarray, _: slice) -> np.ndarray:
-            return _norms(self.balls.squares(y @ self.W.T)[0], self.p)[0]
+        return self.rounded_gauges(self.rounding.noisy(sample, shrinkage))
 
-        norms = np.concatenate(list(self.rounding.map(block, sample, shrinkage)))
+    def rounded_gauges(self, rounded: Sample) -> np.ndarray:
+        """The gauges of examples that are in the rounded coordinates already."""
+        norms = rounded.measure(_plain_norms, self.balls, self.W, np.float64(self.p))
         return norms * math.exp(_log_size(self.balls, self.p))
 
     def body(self, frame: Frame, factor: float) -> StarBody:
@@ -138,93 +142,87 @@ def _train(
     copies = math.ceil(max(16 * dim, 512) / len(sample)) if shrinkage else 1
     if copies > 1:
         sample = sample.take(np.tile(np.arange(len(sample)), copies))
-    dilation = problem.dilation(start.gauges(sample, shrinkage), sample.shares)
-    loss = _loss(start, sample, shrinkage, Dilation(1, dilation.a))
-    history: list[float] = []
-    tolerance = dim**2 * max(0.01 / len(sample), 1e-7)
-
-    def has_settled() -> bool:
-        return len(history) > _PATIENCE and history[-1 - _PATIENCE] - history[-1] < tolerance
-
-    def watch(intermediate_result: optimize.OptimizeResult) -> None:
-        problem.bar.update()
-        history.append(intermediate_result.fun)
-        if has_settled():
-            raise StopIteration
-
-    low, high = np.log(bounds)
-    free = np.full(dim**2, np.inf)
-    result = optimize.minimize(
-        loss,
-        np.append(start.W / dilation.factor, math.log(start.p)),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=optimize.Bounds(np.append(-free, low), np.append(free, high)),
-        callback=watch,
-        options={"maxiter": _MOST_STEPS, "ftol": 0},
-    )
-    log_p = result.x[-1]
+    rounded = start.rounding.noisy(sample, shrinkage)
+    dilation = problem.dilation(start.rounded_gauges(rounded), sample.shares)
+    (low, high), free = np.log(bounds), np.full(dim**2, np.inf)
+    tolerance = np.float64(dim**2 * max(0.01 / len(sample), 1e-7))
+    limits = Limits(np.append(-free, low), np.append(free, high), tolerance)
+    settings = _Settings(start.balls, np.float64(dilation.a), problem.random, limits)
+    first = start_search(np.append(start.W / dilation.factor, math.log(start.p)))
+    end = rounded.loop(_step, settings, first, problem.bar)
+    log_p, steps = end.x[-1], int(end.steps)
     p = bounds[0] if log_p <= low else bounds[1] if log_p >= high else math.exp(log_p)
-    limits = (f"p is at its bound of {p:g}.",) if low < high and p in bounds else ()
-    outcome = Outcome(result.nit < _MOST_STEPS, result.nit, limits)
-    model = replace(start, W=result.x[:-1].reshape(dim, dim), p=p, outcome=outcome)
-    factor = problem.dilation(model.gauges(sample, shrinkage), sample.shares, dilation).factor
+    notes = (f"p is at its bound of {p:g}.",) if low < high and p in bounds else ()
+    outcome = Outcome(steps < MOST_STEPS, steps, notes)
+    model = replace(start, W=end.x[:-1].reshape(dim, dim), p=p, outcome=outcome)
+    factor = problem.dilation(model.rounded_gauges(rounded), sample.shares, dilation).factor
     return replace(model, W=model.W / factor)
 
 
-def _loss(
-    model: SquareImage, sample: Sample, shrinkage: float, dilation: Dilation
-) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+class _Settings(NamedTuple):
+    balls: Balls
+    a: Array
+    random: bool
+    limits: Limits
+
+
+def _step(examples: Examples, settings: _Settings, state: Search) -> Search:
+    return search_step(functools.partial(_loss, examples, settings), settings.limits, state)
+
+
+def _loss(examples: Examples, settings: _Settings, vector: Array) -> tuple[Array, Array]:
     """The mean negative log likelihood and its gradient, in W and log p."""
-    dim, balls = sample.dim, model.balls
-    dtype = np.float32 if len(sample) * dim > 2**15 else np.float64
-    held = None
-    if sample.frame is None:
-        noisy = model.rounding.map(lambda y, _: y, sample, shrinkage)
-        held = Sample(np.concatenate(list(noisy)), sample.shares)
+    xp, dim, dtype = namespace(vector), examples.dim, examples.quick_dtype
+    W, p = vector[:-1].reshape(dim, dim), xp.exp(vector[-1])
+    log_size, size_slope = _smooth_log_size(settings.balls, vector[-1])
+    law = scale_law(settings.a, settings.random)
 
-    def loss(vector: np.ndarray) -> tuple[float, np.ndarray]:
-        W, p = vector[:-1].reshape(dim, dim), math.exp(vector[-1])
-        size = math.exp(_log_size(balls, p))
-        size_slope = (_log_size(balls, p * 1.001) - _log_size(balls, p / 1.001)) / math.log(
-            1.001**2
-        )
+    def block(y: Array, shares: Array) -> tuple[None, tuple[Array, Array, Array]]:
+        y = y.astype(dtype)
+        squares, pull_back = settings.balls.squares(y @ W.T.astype(dtype))
+        squares = squares + (_SMOOTHING**2 * squares.mean(axis=1, keepdims=True) + 1e-20)
+        norms, parts, entropies = _norms(squares, p)
+        gauges = xp.exp(log_size) * norms
+        pulls = shares * law.slope(gauges, dim) * gauges
+        by_squares = parts / squares
+        by_squares += _SMOOTHING**2 * by_squares.mean(axis=1, keepdims=True)
+        by_W = pull_back(by_squares * (pulls / 2).astype(dtype)[:, None]).T @ y
+        return None, (shares @ law.energy(gauges, dim), by_W, pulls @ (size_slope - entropies / p))
 
-        def block(y: np.ndarray, part: slice) -> np.ndarray:
-            y, shares = y.astype(dtype), sample.shares[part]
-            squares, pull_back = balls.squares(y @ W.T.astype(dtype))
-            squares = squares + (_SMOOTHING**2 * squares.mean(axis=1, keepdims=True) + 1e-20)
-            norms, parts, entropies = _norms(squares, p)
-            gauges = size * norms.astype(float)
-            pulls = shares * dilation.slope(gauges, dim) * gauges
-            by_squares = parts / squares
-            by_squares += _SMOOTHING**2 * by_squares.mean(axis=1, keepdims=True)
-            by_W = pull_back(by_squares * (pulls / 2).astype(dtype)[:, None]).T @ y
-            by_log_p = pulls @ (size_slope - entropies / p)
-            return np.append(by_W, [by_log_p, shares @ dilation.energy(gauges, dim)])
-
-        total = np.zeros(dim**2 + 2)
-        for sums in (
-            model.rounding.map(block, sample, shrinkage) if held is None else held.map(block)
-        ):
-            total += sums
-        total[:-2] -= np.linalg.inv(W).T.ravel()
-        return total[-1] - np.linalg.slogdet(W)[1], total[:-1]
-
-    return loss
+    energy, by_W, by_log_p = examples.sweep(block)[1]
+    return energy - xp.linalg.slogdet(W)[1], xp.append(by_W - xp.linalg.inv(W).T, by_log_p)
 
 
-def _norms(squares: np.ndarray, p: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _plain_norms(y: Array, balls: Balls, W: Array, p: Array) -> Array:
+    return _norms(balls.squares(y @ W.T)[0], p)[0]
+
+
+def _norms(squares: Array, p: Array) -> tuple[Array, Array, Array]:
     """Each row's norm, each term's part of the sum of p-th powers, and those parts' entropy."""
-    tiny = np.finfo(squares.dtype).tiny
-    largest = squares.max(axis=1)
+    xp, tiny, largest = namespace(squares), np.finfo(squares.dtype).tiny, squares.max(axis=1)
+    ratios = squares / (largest[:, None] + tiny) + tiny
     # The floor keeps the exponentials clear of slow subnormal numbers.
-    logs = np.maximum(p / 2 * np.log(squares / (largest[:, None] + tiny) + tiny), -40)
-    parts = np.exp(logs)
+    logs = xp.maximum((p / 2).astype(squares.dtype) * xp.log(ratios), -40)
+    parts = xp.exp(logs)
     total = parts.sum(axis=1)
     parts /= total[:, None]
-    entropies = np.log(total) - np.einsum("ni,ni->n", parts, logs)
-    return np.sqrt(largest) * total.astype(float) ** (1 / p), parts, entropies
+    entropies = xp.log(total) - xp.einsum("ni,ni->n", parts, logs)
+    return xp.sqrt(largest) * total.astype(float) ** (1 / p), parts, entropies
+
+
+@functools.lru_cache(maxsize=16)
+def _log_size_series(balls: Balls) -> tuple[Chebyshev, Chebyshev]:
+    sizes = np.vectorize(lambda log_p: _log_size(balls, math.exp(log_p)))
+    series = Chebyshev.interpolate(sizes, 24, np.log([balls.bounds[0], LARGEST_P]))
+    return series, series.deriv()
+
+
+def _smooth_log_size(balls: Balls, log_p: Array) -> Array:
+    """``_log_size`` and its derivative in log p, from a series, as a volume may need the host."""
+    xp, (series, slope) = namespace(log_p), _log_size_series(balls)
+    offset, scale = series.mapparms()
+    terms = xp.cos(np.arange(len(series)) * xp.arccos(xp.clip(offset + scale * log_p, -1, 1)))
+    return terms @ series.coef, terms[:-1] @ slope.coef
 
 
 def _set_log_volume(dim: int) -> float:

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
+from gibbsprior.learning.arrays import weighted_scatters
 from gibbsprior.learning.axes import held_out_axes, lengthened
 from gibbsprior.learning.families.ellipsoids import Ellipsoids, Scatter, iterate
 from gibbsprior.learning.problem import Problem
+from gibbsprior.learning.sample import Sample
 from gibbsprior.learning.shrinkage import choose_shrinkage
 from gibbsprior.learning.validation import Trial, most_likely, validate
-from gibbsprior.learning.whitening import Sample
 from gibbsprior.results.checks import require_memory
 
 _FIRST_SHRINKAGE = 0.1
@@ -92,12 +93,13 @@ def _start(problem: Problem, sample: Sample, components: int, shrinkage: float) 
     if components > 1 and sample.dim <= _LOW_DIMENSION:
         tries = range(2 if len(problem.folds) == 1 else 1)
         groupings += [_nearest_lines(directions, sample.shares, components, rng) for _ in tries]
-    models = []
+    pulls, models = sample.shares / (lengths * math.sqrt(sample.dim)), []
     for groups in groupings:
         owned = groups == np.arange(components)[:, None]
-        weights = (owned + 1e-3 / components) * sample.shares / (lengths * math.sqrt(sample.dim))
-        masses = weights.sum(axis=1)
-        matrices = np.stack([sample.rows.T * w @ sample.rows for w in weights])
+        masses = (owned + 1e-3 / components) @ pulls
+        # Every group also takes a little of all the examples, so that none is flat.
+        own = weighted_scatters(sample.rows, owned * pulls)
+        matrices = own + 1e-3 / components * own.sum(axis=0)
         scatter = Scatter(matrices + 1e-9 * masses[:, None, None] * np.eye(sample.dim), masses)
         models.append(
             iterate(problem, sample, scatter, a, shrinkage, _tolerance(sample, components))

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from gibbsprior.bodies.filters import FilterBody
 from gibbsprior.bodies.total_variation import TotalVariation
-from gibbsprior.learning.images.persistent_chains import train_filters
+from gibbsprior.learning.images.filter_descent import train_filters
 from gibbsprior.learning.images.training import Learned, Training
 
 _WINDOW_SIDES = {1: 5, 2: 3, 3: 3}
@@ -28,7 +28,7 @@ def learn_filters(training: Training) -> Learned:
     window = tuple(min(n, _WINDOW_SIDES[rank]) for n in training.shape)
     groups = training.components or _GROUPS
     trained = train_filters(
-        _patches(training, window), _GROUP_SIZE, groups, training.seed, training.progress
+        _patches(training, window), _GROUP_SIZE, groups, training.seed, training.bar
     )
     body = FilterBody(trained.filters, training.shape)
     return Learned(body, groups, trained.steps, trained.residual < _SETTLED)
@@ -39,9 +39,9 @@ def _patches(training: Training, window: tuple[int, ...]) -> np.ndarray:
     rng = np.random.default_rng(training.seed)
     # Under a random scale each example counts in units of its own contrast, for which total
     # variation stands in.
-    gauges = training.measure(TotalVariation(training.shape).gauge_rows)
+    gauges = training.sample.gauges(TotalVariation(training.shape))
     factors = training.dilation(gauges).slope(gauges, training.center.size)
-    owners = rng.choice(len(gauges), _PATCHES, p=training.shares)
+    owners = rng.choice(len(gauges), _PATCHES, p=training.sample.shares)
     examples = sliding_window_view(training.examples, window, tuple(range(1, len(window) + 1)))
     center = sliding_window_view(training.center.reshape(training.shape), window)
     corners = tuple(rng.integers(n, size=_PATCHES) for n in center.shape[: len(window)])

@@ -2,19 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from tqdm import tqdm
 
-from gibbsprior.learning.examples import check_center
+from gibbsprior.learning.blocks import flat_rows, reduce_blocks
 from gibbsprior.learning.images.filters import learn_filters
 from gibbsprior.learning.images.stationary import learn_stationary
 from gibbsprior.learning.images.training import Learned, Training
 from gibbsprior.learning.images.tv import learn_total_variation
 from gibbsprior.learning.images.wavelet import learn_wavelet
 from gibbsprior.learning.report import FitReport, random_scale_gain
+from gibbsprior.learning.sample import Sample
 from gibbsprior.priors.gibbs import GibbsPrior
-from gibbsprior.results.checks import integer
 
 _LEARNERS: dict[str, Callable[[Training], Learned]] = {
     "tv": functools.partial(learn_total_variation, isotropic=False),
@@ -23,49 +23,47 @@ _LEARNERS: dict[str, Callable[[Training], Learned]] = {
     "stationary": learn_stationary,
     "filters": learn_filters,
 }
-_SIZED = ("wavelet", "filters")
 
 
 def fit_image_family(
     examples: np.ndarray,
+    shares: np.ndarray,
+    center: np.ndarray | None,
     family: str,
     *,
-    scale: str,
-    center: Any,
+    random: bool,
     components: int | None,
-    weights: np.ndarray | None,
     seed: int,
-    progress: bool | None,
+    bar: tqdm,
 ) -> GibbsPrior:
-    """Fit an image family to checked examples of shape (n, *signal shape), as ``fit`` describes."""
-    count, shape = len(examples), examples.shape[1:]
-    if components is not None:
-        components = integer("components", components)
-        if family not in _SIZED:
-            raise ValueError(f"The {family!r} family has no components. Leave that argument out.")
-    shares = np.full(count, 1 / count) if weights is None else weights / weights.sum()
-    middle = check_center(center, shape)
-    if middle is None:
-        means = examples.mean(axis=tuple(range(1, examples.ndim)), dtype=float)
-        middle = np.full(examples[0].size, shares @ means)
-    training = Training(examples, middle, shares, scale == "random", components, seed, progress)
-    if not shares @ training.measure(lambda rows: np.ptp(rows, axis=1)) > 0:
+    """Fit an image family to checked examples. ``center=None`` takes their mean entry."""
+    count, shape, dim = len(examples), examples.shape[1:], examples[0].size
+
+    def level_and_range(part: slice) -> np.ndarray:
+        rows = flat_rows(examples, part) - (0 if center is None else center)
+        return np.stack([rows.mean(axis=1), np.ptp(rows, axis=1)]) @ shares[part]
+
+    level, variation = reduce_blocks(level_and_range, count, dim)
+    if not variation > 0:
         raise ValueError(
             f"Every example of shape {shape} is constant about the center, so there is no "
             "variation to learn. Give examples whose entries differ, or another family."
         )
 
+    middle = np.full(dim, level) if center is None else center
+    sample = Sample.streamed(examples, shares, lambda rows: rows - middle)
+    training = Training(examples, middle, sample, random, components, seed, bar)
     learned = _LEARNERS[family](training)
-    gauges = training.measure(learned.body.gauge_rows)
+    gauges = sample.gauges(learned.body)
     dilation = training.dilation(gauges)
     report = FitReport(
         family,
         count,
-        middle.size,
+        dim,
         components=learned.components,
         converged=learned.converged,
         iterations=learned.iterations,
-        scale_gain=random_scale_gain(gauges, middle.size, shares) if count > 1 else None,
+        scale_gain=random_scale_gain(gauges, dim, shares) if count > 1 else None,
         notes=learned.notes + dilation.limits,
     )
     body = learned.body.dilate(dilation.factor)

@@ -3,40 +3,39 @@
 import math
 
 import numpy as np
-from scipy import fft
+from scipy import fft, sparse
 
 from gibbsprior.bodies.stationary import StationaryBody
-from gibbsprior.learning.images.training import NOISE_FLOOR, Learned, Training, fixed_point
+from gibbsprior.learning.images.bands import fit_scales
+from gibbsprior.learning.images.training import Learned, Training
 
 # Neighbouring frequencies share one power until about this many periodogram values estimate it.
 _POOLED_VALUES = 64
+_HELD_ENTRIES = 2**23
 
 
 def learn_stationary(training: Training) -> Learned:
     """Maximum likelihood by the iteration S ∝ Σ |fft(x_j)|² / ‖x_j‖, on cells of the grid."""
-    shape, count = training.shape, 1 / (training.shares**2).sum()
+    shape, count = training.shape, 1 / (training.sample.shares**2).sum()
     width = math.ceil((_POOLED_VALUES / count) ** (1 / len(shape)) - 1e-9)
     bins = np.meshgrid(*(_bins(n, width) for n in shape), indexing="ij")
     cells = np.ravel_multi_index(tuple(bins), [axis.max() + 1 for axis in bins]).ravel()
     sizes = np.bincount(cells)
     lowest = [cells[math.prod(shape[axis + 1 :])] for axis, n in enumerate(shape) if n > 1]
+    # The centre absorbs the mean of a lone example, so the lowest frequencies lend it one.
+    loans = np.bincount(lowest, minlength=len(sizes)) / len(lowest) / (count + 1)
+    loans[0] -= 1 / (count + 1)
+    pooling = sparse.csr_array((np.ones(len(cells)), (cells, np.arange(len(cells)))))
 
-    def periodograms(rows: np.ndarray) -> np.ndarray:
+    def periodograms(rows: np.ndarray, _: slice) -> np.ndarray:
         spectra = fft.fftn(rows.reshape(-1, *shape), shape, norm="ortho").reshape(rows.shape)
-        return spectra.real**2 + spectra.imag**2
+        return (pooling @ (spectra.real**2 + spectra.imag**2).T).T
 
-    def update(powers: np.ndarray) -> np.ndarray:
-        precisions = 1 / powers[cells]
-        gauges = np.sqrt(training.measure(lambda rows: periodograms(rows) @ precisions))
-        weights = training.influences(gauges) / np.maximum(gauges, 1e-9 * gauges.max())
-        total = sum(weights[part] @ periodograms(rows) for part, rows in training.centered_blocks())
-        powers = np.bincount(cells, total) / sizes
-        # The centre absorbs the mean of a lone example, so the lowest frequencies lend it one.
-        powers[0] = (count * powers[0] + powers[lowest].mean()) / (count + 1)
-        return np.maximum(powers / np.average(powers, weights=sizes), NOISE_FLOOR**2)
-
-    powers, steps, converged = fixed_point(update, np.ones(len(sizes)))
-    return Learned(StationaryBody(powers[cells].reshape(shape)), None, steps, converged)
+    hold = len(training.sample) * len(sizes) <= _HELD_ENTRIES
+    totals = training.sample.mapped(periodograms, len(sizes), hold)
+    powers = fit_scales(training, totals, sizes, 2, loans)
+    body = StationaryBody(powers.values[cells].reshape(shape))
+    return Learned(body, None, int(powers.steps), bool(powers.converged))
 
 
 def _bins(length: int, width: int) -> np.ndarray:

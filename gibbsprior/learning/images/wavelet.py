@@ -1,10 +1,15 @@
 """An orthogonal wavelet with a scale for each band."""
 
+import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from gibbsprior.bodies.wavelet import WaveletBody
-from gibbsprior.learning.images.training import NOISE_FLOOR, Learned, Training, fixed_point
+from gibbsprior.learning.images.bands import fit_scales
+from gibbsprior.learning.images.training import Learned, Training
+from gibbsprior.learning.sample import Sample
 from gibbsprior.operators.wavelet import Wavelet
+from gibbsprior.results.precision import Array
 
 _CANDIDATES = ("haar", "db2", "sym4")
 
@@ -16,19 +21,17 @@ def learn_wavelet(training: Training) -> Learned:
 
 
 def _fit(training: Training, transform: Wavelet) -> tuple[float, Learned]:
-    sizes = transform.band_sizes
-    starts = sizes.cumsum() - sizes
-    sums = training.measure(lambda x: np.add.reduceat(abs(transform.apply_rows(x)), starts, axis=1))
-
-    def update(scales: np.ndarray) -> np.ndarray:
-        means = training.influences(sums @ (1 / scales)) @ sums / sizes
-        return np.maximum(means, NOISE_FLOOR * np.average(means, weights=sizes))
-
-    scales, steps, converged = fixed_point(update, np.ones(len(sizes)))
-    gauges = sums @ (1 / scales)
-    loss = training.shares @ training.dilation(gauges).energy(gauges, sizes.sum())
+    sizes, shares = transform.band_sizes, training.sample.shares
+    totals = training.sample.measure_points(Partial(_band_totals, transform))
+    scales = fit_scales(training, Sample.held(totals, shares), sizes, power=1)
+    gauges = totals @ (1 / scales.values)
+    loss = shares @ training.dilation(gauges).energy(gauges, sizes.sum())
     note = f"The likeliest wavelet of {', '.join(_CANDIDATES)} is {transform.name}."
-    learned = Learned(
-        WaveletBody(transform, 1 / scales), transform.levels, steps, converged, (note,)
-    )
-    return loss + sizes @ np.log(scales), learned
+    body = WaveletBody(transform, 1 / scales.values)
+    learned = Learned(body, transform.levels, int(scales.steps), bool(scales.converged), (note,))
+    return loss + sizes @ np.log(scales.values), learned
+
+
+def _band_totals(transform: Wavelet, x: Array) -> Array:
+    bands = jnp.split(abs(transform.apply(x)), transform.band_sizes.cumsum()[:-1])
+    return jnp.stack([band.sum() for band in bands])
