@@ -104,7 +104,8 @@ SAMPLERS = {
         ),
         Sampler(
             "gibbs",
-            "Gaussian noise and a sum of group norms of Wx; large wavelet priors take no bounds",
+            "a sum of group norms of Wx; large wavelet priors take no bounds, and counts need a "
+            "large problem whose A and bounds are not negative",
             has_gibbs,
             _markov(gibbs_chains),
             warmup=400,

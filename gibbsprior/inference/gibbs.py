@@ -1,6 +1,7 @@
 """Sets up the latent-Gaussian sampler with the cheapest exact Gaussian move."""
 
 import numpy as np
+from jax.tree_util import Partial
 
 from gibbsprior.inference.ellipsoids import (
     SVD_LIMIT,
@@ -9,23 +10,26 @@ from gibbsprior.inference.ellipsoids import (
     group_sum,
     is_matrix_free,
 )
+from gibbsprior.inference.likelihoods import Likelihood
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.starts import dispersed_starts
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix, invertible
 from gibbsprior.results.memo import remembered
+from gibbsprior.results.precision import Array
 from gibbsprior.samplers.banded import ROUNDING, BandedCholesky
 from gibbsprior.samplers.bounces import BoxBounces
 from gibbsprior.samplers.chains import Kernel
 from gibbsprior.samplers.cholesky import DataCholesky, PrecisionCholesky
+from gibbsprior.samplers.counts import CorrectedReflections
 from gibbsprior.samplers.ellipsoid import Draws
 from gibbsprior.samplers.flow import HamiltonianFlow
 from gibbsprior.samplers.groups import GroupSum
-from gibbsprior.samplers.latent_gaussian import GaussianMove, LatentGaussian
+from gibbsprior.samplers.latent_gaussian import LatentGaussian, Move
 from gibbsprior.samplers.matrix_free import MatrixFreePrecision
-from gibbsprior.samplers.reflections import BoxReflections
+from gibbsprior.samplers.reflections import BoxReflections, Walls
 
-Coordinates = tuple[Operator, Operator, Operator, GaussianMove]
+Coordinates = tuple[Operator, Operator, Operator, Move]
 """The maps z ↦ x, z ↦ Ax and z ↦ Wx, and the move in z."""
 
 _WIDEST_BAND = 96
@@ -34,13 +38,25 @@ _WIDEST_BAND = 96
 def has_gibbs(problem: Problem) -> bool:
     """Whether the sampler applies."""
     penalty = group_sum(problem)
-    if penalty is None or not problem.likelihood.is_gaussian:
+    if penalty is None:
         return False
+    if not problem.likelihood.is_gaussian:
+        return is_matrix_free(problem) and _has_local_bound(penalty) and _has_no_negatives(problem)
     return problem.box.is_everything or not is_matrix_free(problem) or _has_local_bound(penalty)
 
 
 def _has_local_bound(penalty: GroupSum) -> bool:
     return penalty.count == 1 or penalty.operator.absolute() is not None
+
+
+@remembered
+def _has_no_negatives(problem: Problem) -> bool:
+    """Whether A and the box are non-negative, so that the box alone keeps rates positive."""
+    absolute, ones = problem.forward.absolute(), np.ones((1, problem.dim))
+    if absolute is None or np.any(problem.box.about(0.0)[0] < 0):
+        return False
+    sums = absolute.apply_rows(ones)
+    return np.allclose(problem.forward.apply_rows(ones), sums, rtol=0, atol=1e-12 * sums.max())
 
 
 def gibbs_chains(
@@ -52,6 +68,8 @@ def gibbs_chains(
     assert from_signal is not None
     starts = problem.box.mirror(problem.center + dispersed_starts(problem, y, chains, rng))
     state = kernel.init(from_signal.apply_rows(starts - problem.center))
+    if not problem.likelihood.is_gaussian:
+        return kernel, state, {"y": y}
     return kernel, state, {"y": centered, "pull": kernel.forward.adjoint_rows(centered)}
 
 
@@ -106,14 +124,13 @@ def _factorised(problem: Problem, penalty: GroupSum) -> Coordinates:
     is_cheaper = 2 * count**2 * dim + count**3 < dim**3
     # In Q, nearly noiseless data would round the prior away from A's null space.
     is_safer = count < dim and np.median(abs(forward).max(axis=0)) > 1e5
-    move: GaussianMove
+    move: Move
     if orthonormal is None and problem.box.is_everything and (is_cheaper or is_safer):
         move = DataCholesky(forward)
     else:
         move = matrix = PrecisionCholesky(forward.T @ forward, orthonormal)
         if not problem.box.is_everything:
-            walls = problem.box.about(problem.center)
-            move = BoxBounces(matrix, invertible("W", to_signal.dense()), *walls)
+            move = BoxBounces(matrix, invertible("W", to_signal.dense()), _walls(problem))
     rows = Scaling(1.0, (dim,)) if orthonormal is None else Matrix(orthonormal)
     return to_signal, Matrix(forward), rows, move
 
@@ -121,15 +138,34 @@ def _factorised(problem: Problem, penalty: GroupSum) -> Coordinates:
 def _matrix_free(problem: Problem, penalty: GroupSum) -> Coordinates:
     rows, identity = penalty.operator, Scaling(1.0, (problem.dim,))
     to_signal = rows.inverse()
+    if not problem.likelihood.is_gaussian:
+        matrix = MatrixFreePrecision(problem.forward, rows, is_local=True)
+        offset = problem.forward.apply_rows(problem.center)
+        misfit = Partial(_misfit, problem.likelihood, problem.observed, offset)
+        return (
+            identity,
+            problem.forward,
+            rows,
+            CorrectedReflections(matrix, _walls(problem), misfit),
+        )
     if to_signal is None or _has_local_bound(penalty):
         matrix = MatrixFreePrecision(problem.forward, rows)
         if problem.box.is_everything:
             return identity, problem.forward, rows, HamiltonianFlow(matrix)
-        walls = problem.box.about(problem.center)
-        return identity, problem.forward, rows, BoxReflections(matrix, *walls)
+        return identity, problem.forward, rows, BoxReflections(matrix, _walls(problem))
     # A transform such as a wavelet's has no local bound, so the chain runs on its coefficients.
     probes = np.random.default_rng(0).choice([-1.0, 1.0], (8, problem.dim))
     column_sizes = (to_signal.adjoint_rows(probes) ** 2).mean(axis=0)
     forward = problem.forward.after(to_signal)
     move = HamiltonianFlow(MatrixFreePrecision(forward, identity, column_sizes))
     return to_signal, forward, identity, move
+
+
+def _walls(problem: Problem) -> Walls:
+    return Walls(*problem.box.about(problem.center))
+
+
+def _misfit(
+    likelihood: Likelihood, observed: Array, offset: Array, prediction: Array, y: Array
+) -> Array:
+    return likelihood.misfit(offset + prediction, y, observed)

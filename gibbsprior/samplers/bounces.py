@@ -13,30 +13,29 @@ from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.cholesky import PrecisionCholesky
 from gibbsprior.samplers.latent_gaussian import GaussianMove
+from gibbsprior.samplers.reflections import Walls
 
 _MOST_BOUNCES = 3000
 
 
 class BoxBounces(GaussianMove):
-    """The move, for bounds on x = to_signal(z). They may be infinite."""
+    """The move, for bounds on x = to_signal(z)."""
 
     matrix: PrecisionCholesky
     to_signal: Invertible
-    lower: Array
-    upper: Array
+    walls: Walls
 
     def noise_size(self, dim: int) -> int:
         return dim + 1
 
     def allows(self, z: Array) -> Array:
-        x = self.to_signal.apply(z)
-        return ((self.lower <= x) & (x <= self.upper)).all()
+        return self.walls.hold(self.to_signal.apply(z))
 
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         factor = self.matrix.factor(v, precision)
         root = solve_triangular(factor, self.to_signal.matrix.T, lower=True).T
         mean = root @ solve_triangular(factor, precision * data["pull"], lower=True)
-        covariance, low, high = root @ root.T, self.lower - mean, self.upper - mean
+        covariance, low, high = root @ root.T, self.walls.lower - mean, self.walls.upper - mean
 
         def bounce(state: tuple[Array, ...]) -> tuple[Array, ...]:
             gap, velocity, left, count = state
@@ -55,7 +54,7 @@ class BoxBounces(GaussianMove):
         gap, _, left, _ = jax.lax.while_loop(
             lambda state: (state[2] > 0) & (state[3] < _MOST_BOUNCES), bounce, start
         )
-        moved = self.to_signal.inverse_matrix @ jnp.clip(mean + gap, self.lower, self.upper)
+        moved = self.to_signal.inverse_matrix @ jnp.clip(mean + gap, *self.walls)
         # The reverse flight has as many impacts, so giving up on both keeps detailed balance.
         return jnp.where(left > 0, z, moved)
 

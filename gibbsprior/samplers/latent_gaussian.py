@@ -19,20 +19,46 @@ from gibbsprior.samplers.groups import GroupSum
 from gibbsprior.samplers.scale import ScaleLaw
 
 
-class GaussianMove(eqx.Module):
-    """A move that leaves N(Q⁻¹·τAᵀy, Q⁻¹) invariant, where Q = τAᵀA + Wᵀ diag(1/v) W."""
+class Move(eqx.Module):
+    """A move that leaves exp(−τ·misfit(Az, y) − Σ (Wz)²/2v) invariant."""
+
+    def init(self, z: np.ndarray) -> State:
+        """What it adds to the state. The kernel keeps an "anchor" at the warm-up's mean."""
+        return {}
 
     @abc.abstractmethod
     def noise_size(self, dim: int) -> int:
         """How many standard normal numbers a move takes."""
 
     def allows(self, z: Array) -> Array:
-        """Whether z is in the support, for a move that truncates the Gaussian."""
+        """Whether z is in the support, for a move that truncates the density."""
         return True
+
+    @abc.abstractmethod
+    def misfit(self, prediction: Array, y: Array) -> Array:
+        """The misfit of Az."""
+
+    @abc.abstractmethod
+    def advance(
+        self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Array
+    ) -> State:
+        """The state's changed entries. ``clock`` is the time and the length of the warm-up."""
+
+
+class GaussianMove(Move):
+    """A move that leaves N(Q⁻¹·τAᵀy, Q⁻¹) invariant, where Q = τAᵀA + Wᵀ diag(1/v) W."""
 
     @abc.abstractmethod
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         """The next z, for one variance v for each row of W and the noise precision τ."""
+
+    def misfit(self, prediction: Array, y: Array) -> Array:
+        return ((prediction - y) ** 2).sum() / 2
+
+    def advance(
+        self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Array
+    ) -> State:
+        return {"z": self(noise, state["z"], v, precision, data)}
 
 
 class LatentGaussian(Kernel):
@@ -44,7 +70,7 @@ class LatentGaussian(Kernel):
         forward: A, with unit noise.
         penalty: The gauge.
         to_signal: The change of coordinates.
-        move: The Gaussian step.
+        move: The step of the signal.
         scale: The law of the prior's dilate.
         level: The law of the noise variance.
         half_count: Half the number of measurements.
@@ -53,22 +79,24 @@ class LatentGaussian(Kernel):
     forward: Operator
     penalty: GroupSum
     to_signal: Operator
-    move: GaussianMove
+    move: Move
     scale: ScaleLaw
     level: ScaleLaw
     half_count: Array
 
     def init(self, z: np.ndarray) -> State:
         """States at the points along the last axis."""
-        return {"z": z, "anchor": z} if self.scale.is_random else {"z": z}
+        return {"z": z} | ({"anchor": z} if self.scale.is_random else {}) | self.move.init(z)
 
     def step(self, key: Array, state: State, data: State, time: Array, warmup: Array) -> State:
-        z, groups, rest = state["z"], self.penalty.count, {}
+        z, groups, state = state["z"], self.penalty.count, dict(state)
+        if "anchor" in state:
+            state["anchor"] += jnp.where(time < warmup, 1 / (2 + time / 5), 0) * (
+                z - state["anchor"]
+            )
         if self.scale.is_random:
             key, stretch_key = jax.random.split(key)
-            rate = jnp.where(time < warmup, 1 / (2 + time / 5), 0)
-            rest["anchor"] = state["anchor"] + rate * (z - state["anchor"])
-            z = self._stretched(stretch_key, z, rest["anchor"], data)
+            z = state["z"] = self._stretched(stretch_key, z, state["anchor"], data)
         norms = self.penalty.norms(self.penalty.operator.apply(z))
         dilate = precision = jnp.ones((), z.dtype)
         if self.scale.is_random or self.level.is_random:
@@ -79,12 +107,14 @@ class LatentGaussian(Kernel):
         uniform = _many_uniform(key, 2 * groups + self.move.noise_size(len(z)), z.dtype)
         normal = standard_normal(uniform[groups:])
         v = dilate**2 * _unit_variances(norms / dilate, normal[:groups], uniform[:groups])
-        return {"z": self.move(normal[groups:], z, self.penalty.per_row(v), precision, data)} | rest
+        v, clock = self.penalty.per_row(v), (time, warmup)
+        return state | self.move.advance(normal[groups:], state, v, precision, data, clock)
 
     def record(self, state: State, data: State) -> State:
         z = state["z"]
         gauge, misfit = self.penalty.gauge(z), self._misfit(z, data)
-        return {"x": self.to_signal.apply(z), "gauge": gauge, "misfit": misfit}
+        statistics = {name: value for name, value in state.items() if value.ndim == 0}
+        return {"x": self.to_signal.apply(z), "gauge": gauge, "misfit": misfit} | statistics
 
     def _stretched(self, key: Array, z: Array, anchor: Array, data: State) -> Array:
         """Metropolis moves that stretch z about the warm-up's mean, with the scale integrated out.
@@ -93,14 +123,13 @@ class LatentGaussian(Kernel):
         """
         rows, gap, dim = self.penalty.operator, z - anchor, len(z)
         base, offset = rows.apply(anchor), rows.apply(gap)
-        residual, shift = self.forward.apply(anchor) - data["y"], self.forward.apply(gap)
-        quadratic = jnp.stack([shift @ shift, 2 * shift @ residual, residual @ residual]) / 2
+        typical, shift = self.forward.apply(anchor), self.forward.apply(gap)
 
         def attempt(carry: tuple[Array, Array], draw: Array) -> tuple[tuple[Array, Array], None]:
             log_factor = carry[0] + draw[0]
             factor = jnp.exp(log_factor)
             energy = self.scale.energy(self.penalty.norms(base + factor * offset).sum(), dim)
-            misfit = jnp.maximum((quadratic[0] * factor + quadratic[1]) * factor + quadratic[2], 0)
+            misfit = self.move.misfit(typical + factor * shift, data["y"])
             energy += self.level.energy(misfit, self.half_count) - dim * log_factor
             accept = (energy - carry[1] < -jnp.log(draw[1])) & self.move.allows(
                 z + (factor - 1) * gap
@@ -118,7 +147,7 @@ class LatentGaussian(Kernel):
         return z + (jnp.exp(jax.lax.scan(attempt, start, draws)[0][0]) - 1) * gap
 
     def _misfit(self, z: Array, data: State) -> Array:
-        return ((self.forward.apply(z) - data["y"]) ** 2).sum() / 2
+        return self.move.misfit(self.forward.apply(z), data["y"])
 
 
 def _many_uniform(key: Array, count: int, dtype: Any) -> Array:

@@ -1,4 +1,7 @@
-"""The precision Q = τAᵀA + Wᵀ diag(1/v) W by its products, with a diagonal mass D ≥ Q."""
+"""The precision Q = τAᵀA + Wᵀ diag(1/v) W by its products, with a diagonal mass D ≥ Q.
+
+τ is one number, or a diagonal with an entry for each measurement.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -35,37 +38,49 @@ class MatrixFreePrecision(eqx.Module):
     Attributes:
         forward: A.
         spectrum: The half of AᵀA's Fourier spectrum that ``rfftn`` uses, if it is circulant.
-        forward_bound: A diagonal, or one number, that is at least AᵀA.
+        forward_bound: A diagonal, or one number, that is at least AᵀA; or else a map that is at
+            least |A| in each entry.
         rows: W.
         rows_bound: A map that is at least |W| in each entry, or else the number ‖W‖².
     """
 
     forward: Operator
     spectrum: Array | None
-    forward_bound: Array
+    forward_bound: Operator | Array
     rows: Operator
     rows_bound: Operator | Array
     grid: tuple[int, ...] = eqx.field(static=True)
 
-    def __init__(self, forward: Operator, rows: Operator, column_sizes: Array = 1.0) -> None:
-        """``column_sizes`` is roughly the diagonal of AᵀA, up to a factor."""
+    def __init__(
+        self, forward: Operator, rows: Operator, column_sizes: Array = 1.0, is_local: bool = False
+    ) -> None:
+        """``column_sizes`` is roughly the diagonal of AᵀA, up to a factor.
+
+        ``is_local`` bounds A entry by entry, which suits a τ that differs between measurements.
+        """
         spectrum, absolute = forward.gram_spectrum(), rows.absolute()
         self.forward, self.rows = forward, rows
         self.grid, self.spectrum = (), None
         if spectrum is not None and spectrum.ndim:
             self.grid, self.spectrum = spectrum.shape, spectrum[..., : spectrum.shape[-1] // 2 + 1]
-        self.forward_bound = np.asarray(column_sizes * _squared_norm(forward, column_sizes))
+        local = forward.absolute() if is_local else None
+        self.forward_bound = local or np.asarray(
+            column_sizes * _squared_norm(forward, column_sizes)
+        )
         self.rows_bound = np.asarray(_squared_norm(rows)) if absolute is None else absolute
 
     def dynamics(self, v: Array, precision: Array, jitter: Array) -> Dynamics:
         """The motion for these variances and τ. ``jitter``, a normal number, averts resonance."""
         weights = 1 / v
-        prior_mass, data_mass = self._prior_mass(weights), precision * self.forward_bound
+        prior_mass, data_mass = (
+            _mass(self.rows_bound, weights),
+            _mass(self.forward_bound, precision),
+        )
         inverse_mass = 1 / (prior_mass + data_mass)
 
         def stiffness(x: Array) -> Array:
             prior = self.rows.adjoint(weights * self.rows.apply(x))
-            return inverse_mass * (precision * self._gram(x) + prior)
+            return inverse_mass * (self._gram(x, precision) + prior)
 
         # The slow directions are those that the prior alone holds, or smooth ones that the data do.
         ratio = jnp.mean(jnp.sqrt(data_mass / prior_mass))
@@ -73,18 +88,19 @@ class MatrixFreePrecision(eqx.Module):
         duration = jnp.minimum(jnp.maximum(_REACH * jnp.hypot(1, ratio), smooth), _LONGEST / 1.3)
         return Dynamics(stiffness, inverse_mass, duration * (1 + 0.3 * jnp.tanh(jitter)))
 
-    def _gram(self, x: Array) -> Array:
-        if self.spectrum is None:
-            return self.forward.adjoint(self.forward.apply(x))
+    def _gram(self, x: Array, precision: Array) -> Array:
+        if self.spectrum is None or jnp.ndim(precision):
+            return self.forward.adjoint(precision * self.forward.apply(x))
         waves = self.spectrum * jnp.fft.rfftn(x.reshape(self.grid))
-        return jnp.fft.irfftn(waves, self.grid).ravel()
+        return precision * jnp.fft.irfftn(waves, self.grid).ravel()
 
-    def _prior_mass(self, weights: Array) -> Array:
-        if not isinstance(self.rows_bound, Operator):
-            return self.rows_bound * weights.max()
-        # Gershgorin's bound on Wᵀ diag(weights) W.
-        row_sums = self.rows_bound.apply(jnp.ones(self.rows.shape[1], weights.dtype))
-        return self.rows_bound.adjoint(weights * row_sums)
+
+def _mass(bound: Operator | Array, weights: Array) -> Array:
+    """A diagonal that is at least Mᵀ diag(weights) M, from a bound on M."""
+    if not isinstance(bound, Operator):
+        return bound * jnp.max(weights)
+    # Gershgorin's bound. An FFT may round a zero to either side.
+    return abs(bound.adjoint(weights * bound.apply(jnp.ones(bound.shape[1], weights.dtype))))
 
 
 def _squared_norm(operator: Operator, column_sizes: Array = 1.0) -> float:

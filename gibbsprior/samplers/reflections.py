@@ -6,6 +6,9 @@ Reflecting m and x in turn within their conditionals keeps the joint law exactly
 a leapfrog path that bounces off the walls, with nothing to reject.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,42 +19,63 @@ from gibbsprior.samplers.chebyshev import NODES, apply_functions
 from gibbsprior.samplers.latent_gaussian import GaussianMove
 from gibbsprior.samplers.matrix_free import MatrixFreePrecision
 
-# c. A larger one shortens the series for the square root, and lengthens the path.
-_MARGIN = 2.0
+LEAST_MARGIN = 2.0
+"""c. A larger one shortens the series for the square root, and lengthens the path."""
+
+
+class Walls(NamedTuple):
+    """Bounds on each entry. They may be infinite."""
+
+    lower: Array
+    upper: Array
+
+    def hold(self, x: Array) -> Array:
+        """Whether x lies between them."""
+        return ((self.lower <= x) & (x <= self.upper)).all()
 
 
 class BoxReflections(GaussianMove):
-    """The move. Bounds may be infinite."""
+    """The move."""
 
     matrix: MatrixFreePrecision
-    lower: Array
-    upper: Array
+    walls: Walls
 
     def noise_size(self, dim: int) -> int:
         return 3 * dim + 1
 
     def allows(self, z: Array) -> Array:
-        return ((self.lower <= z) & (z <= self.upper)).all()
+        return self.walls.hold(z)
 
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         stiffness, inverse_mass, duration = self.matrix.dynamics(v, precision, noise[0])
         kick, *pair = noise[1:].reshape(3, -1)
-        variance, pull = inverse_mass / _MARGIN, inverse_mass * precision * data["pull"]
+        variance, pull = inverse_mass / LEAST_MARGIN, inverse_mass * precision * data["pull"]
 
         def middle(x: Array) -> Array:
-            return x + (pull - stiffness(x)) / _MARGIN
+            return x + (pull - stiffness(x)) / LEAST_MARGIN
 
-        def reflect(_: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            # Each entry crosses its slice; the slack is how far the slice lies below the density.
-            x, m, slack = carry
-            reach = jnp.sqrt((x - m) ** 2 + slack)
-            ends = jnp.maximum(m - reach, self.lower) + jnp.minimum(m + reach, self.upper)
-            moved = jnp.clip(ends - x, self.lower, self.upper)
-            slack = jnp.maximum(slack + (x - moved) * (x + moved - 2 * m), 0)
-            return moved, 2 * middle(moved) - m, slack
-
-        root = np.sqrt(1 - NODES / _MARGIN)
-        m = middle(z) + apply_functions(stiffness, [root], [jnp.sqrt(variance) * kick])
-        steps = jnp.ceil(duration * _MARGIN**0.5 / 2).astype(int)
+        root = np.sqrt(1 - NODES / LEAST_MARGIN)
+        gap = apply_functions(stiffness, [root], [jnp.sqrt(variance) * kick])
+        steps = jnp.ceil(duration * LEAST_MARGIN**0.5 / 2).astype(int)
         slack = variance * (pair[0] ** 2 + pair[1] ** 2)
-        return jax.lax.fori_loop(0, steps, reflect, (z, m, slack))[0]
+        return reflections(middle, self.walls, z, gap, slack, steps)[0]
+
+
+def reflections(
+    middle: Callable[[Array], Array], walls: Walls, x: Array, gap: Array, slack: Array, steps: Array
+) -> tuple[Array, Array, Array]:
+    """x, the gap from m's mean ``middle(x)`` to m, and the slack, after ``steps`` pairs."""
+
+    def reflect(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        # Each entry crosses its slice; the slack is how far the slice lies below the density.
+        x, mean, gap, slack = carry
+        m = mean + gap
+        reach = jnp.sqrt((x - m) ** 2 + slack)
+        ends = jnp.maximum(m - reach, walls.lower) + jnp.minimum(m + reach, walls.upper)
+        moved = jnp.clip(ends - x, *walls)
+        slack = jnp.maximum(slack + (x - moved) * (x + moved - 2 * m), 0)
+        mean = middle(moved)
+        return moved, mean, mean - m, slack
+
+    x, _, gap, slack = jax.lax.fori_loop(0, steps, reflect, (x, middle(x), gap, slack))
+    return x, gap, slack

@@ -1,0 +1,85 @@
+"""A matrix-free move for a Gaussian prior in a box, under a smooth misfit such as that of counts.
+
+It proposes by the reflections of ``reflections.py`` with the true force. They are reversible and
+keep volume under any force, and keep the energy exactly where the misfit is its quadratic
+approximation. A Metropolis test corrects what is left, so the steps can stay long.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import log_ndtr
+
+from gibbsprior.results.precision import Array
+from gibbsprior.samplers.chains import State
+from gibbsprior.samplers.chebyshev import NODES, apply_functions
+from gibbsprior.samplers.latent_gaussian import Move
+from gibbsprior.samplers.matrix_free import MatrixFreePrecision
+from gibbsprior.samplers.reflections import LEAST_MARGIN, Walls, reflections
+from gibbsprior.samplers.tuning import tuned_step
+
+_GOAL = 0.75
+_MOST_STEPS = 512
+
+
+class CorrectedReflections(Move):
+    """The move.
+
+    Attributes:
+        matrix: The precision, with a local bound on A.
+        walls: The box.
+        misfit_of: A pytree that maps Az and y to a sum of one convex term for each measurement.
+    """
+
+    matrix: MatrixFreePrecision
+    walls: Walls
+    misfit_of: Callable[[Array, Array], Array]
+
+    def init(self, z: np.ndarray) -> State:
+        zero = np.zeros(z.shape[:-1])
+        return {"anchor": z, "step_size": zero + 0.3, "acceptance_rate": zero}
+
+    def noise_size(self, dim: int) -> int:
+        return 3 * dim + 2
+
+    def allows(self, z: Array) -> Array:
+        return self.walls.hold(z)
+
+    def misfit(self, prediction: Array, y: Array) -> Array:
+        return self.misfit_of(prediction, y)
+
+    def advance(
+        self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Array
+    ) -> State:
+        forward, rows, z = self.matrix.forward, self.matrix.rows, state["z"]
+        slope = jax.grad(lambda prediction: self.misfit(prediction, data["y"]))
+        # The approximation is taken at the warm-up's mean, since it may not depend on z.
+        typical = forward.apply(state["anchor"])
+        curvature = jax.jvp(slope, (typical,), (jnp.ones_like(typical),))[1]
+        stiffness, inverse_mass, duration = self.matrix.dynamics(v, curvature, noise[0])
+        shrink = state["step_size"] ** 2
+        variance, (kick, *pair) = shrink * inverse_mass, noise[2:].reshape(3, -1)
+
+        def middle(x: Array) -> Array:
+            force = forward.adjoint(slope(forward.apply(x))) + rows.adjoint(rows.apply(x) / v)
+            return x - variance * force
+
+        def energy(x: Array, kick: Array, slack: Array) -> Array:
+            kinetic = (kick**2 + slack / variance).sum() + (rows.apply(x) ** 2 / v).sum()
+            return kinetic / 2 + self.misfit(forward.apply(x), data["y"])
+
+        root, slack = jnp.sqrt(1 - shrink * NODES), variance * (pair[0] ** 2 + pair[1] ** 2)
+        gap = apply_functions(stiffness, [root], [jnp.sqrt(variance) * kick])
+        steps = jnp.minimum(jnp.ceil(duration / state["step_size"] / 2), _MOST_STEPS).astype(int)
+        x, last_gap, last_slack = reflections(middle, self.walls, z, gap, slack, steps)
+        last_kick = apply_functions(stiffness, [1 / root], [last_gap]) / jnp.sqrt(variance)
+        gain = energy(z, kick, slack) - energy(x, last_kick, last_slack)
+        acceptance = jnp.exp(jnp.minimum(jnp.nan_to_num(gain, nan=-jnp.inf), 0))
+        step_size = tuned_step(state["step_size"], acceptance, _GOAL, *clock)
+        return {
+            "z": jnp.where(log_ndtr(noise[1]) < gain, x, z),
+            "step_size": jnp.minimum(step_size, LEAST_MARGIN**-0.5),
+            "acceptance_rate": acceptance,
+        }
