@@ -104,7 +104,7 @@ class LatentGaussian(Kernel):
             dilate = self.scale.draw(scale_key, norms.sum(), len(z))
             precision = 1 / self.level.draw(level_key, self._misfit(z, data), self.half_count)
         # One call for all random numbers: each call costs a loop to compile and to run.
-        uniform = _many_uniform(key, 2 * groups + self.move.noise_size(len(z)), z.dtype)
+        uniform = _many_uniform(key, 2 * groups + self.move.noise_size(len(z)), z.dtype, time)
         normal = standard_normal(uniform[groups:])
         v = dilate**2 * _unit_variances(norms / dilate, normal[:groups], uniform[:groups])
         v, clock = self.penalty.per_row(v), (time, warmup)
@@ -150,10 +150,15 @@ class LatentGaussian(Kernel):
         return self.move.misfit(self.forward.apply(z), data["y"])
 
 
-def _many_uniform(key: Array, count: int, dtype: Any) -> Array:
+def _many_uniform(key: Array, count: int, dtype: Any, time: Array) -> Array:
     # On a CPU this runs over twice as fast as the default, but each use is slow to compile.
     wide = jax.random.wrap_key_data(jnp.resize(jax.random.key_data(key), 4), impl="threefry4x32")
-    return jax.random.uniform(wide, (count,), dtype)
+    # The branch is always taken. Without it XLA copies the generator into each use of its output.
+    return jax.lax.cond(
+        time >= 0,
+        lambda: jax.random.uniform(wide, (count,), dtype),
+        lambda: jnp.zeros(count, dtype),
+    )
 
 
 def standard_normal(uniform: Array) -> Array:
