@@ -2,18 +2,23 @@
 
 import math
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, stats
-from tolerances import assert_follows, assert_mean
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from scipy import integrate, special, stats
+from tolerances import assert_follows, assert_mean, assert_within_errors
 
-from gibbsprior import GibbsPrior
+from gibbsprior import GibbsPrior, LinearImage, Preimage
 from gibbsprior.bodies.rounding import gauges_in_blocks, rounding_factor
 from gibbsprior.bodies.structure import EllipsoidUnion
 from gibbsprior.results.precision import map_rows
+
+SEEDS = st.integers(0, 2**16)
+POWERS_OF_TEN = st.floats(-20, 20)
+FEW = settings(max_examples=5)
 
 
 def gauges(body, x):
@@ -21,8 +26,12 @@ def gauges(body, x):
     return gauges_in_blocks(body, np.asarray(x, float))[0]
 
 
-def points(body, count=32):
-    return np.random.default_rng(0).standard_normal((count, body.dim))
+def points(body, count=32, seed=0):
+    return np.random.default_rng(seed).standard_normal((count, body.dim))
+
+
+def typical_points(body, count=32, seed=0):
+    return points(body, count, seed) @ rounding_factor(body).T
 
 
 def assert_witness(body, verdict):
@@ -42,14 +51,21 @@ def _swept_area(body):
 
 
 def homogeneity(body):
-    x, factors = points(body), np.array([1e-20, 0.3, 1, 7, 1e20])
-    scaled = gauges(body, factors[:, None, None] * x) / factors[:, None]
-    assert (scaled > 0).all()
-    np.testing.assert_allclose(scaled / scaled[2], 1, rtol=1e-9)
+    @FEW
+    @given(SEEDS, POWERS_OF_TEN)
+    @example(0, -20)
+    @example(0, 20)
+    def law(seed, power):
+        x = points(body, seed=seed)
+        plain, scaled = gauges(body, [x, 10.0**power * x])
+        assert (plain > 0).all()
+        np.testing.assert_allclose(scaled, 10.0**power * plain, rtol=1e-9)
+
+    law()
 
 
 def gradient_matches_differences(body):
-    x, v = points(body, 64).reshape(2, 32, -1) @ rounding_factor(body).T
+    x, v = typical_points(body, 64).reshape(2, 32, -1)
     differences = (gauges(body, x + 1e-5 * v) - gauges(body, x - 1e-5 * v)) / 2e-5
     slopes = (gauges_in_blocks(body, x)[1] * v).sum(axis=1)
     np.testing.assert_allclose(slopes, differences, atol=1e-4)
@@ -63,11 +79,17 @@ def finite_at_zeros(body):
     assert np.isfinite(gradients).all()
 
 
-def normalised_in_the_plane(body):
-    if body.dim == 2:
-        assert body.log_volume().value == pytest.approx(
-            math.log(_swept_area(body)[1][-1]), abs=1e-4
-        )
+def normalisation(body):
+    """The volume is the rounding ellipsoid's, times the mean of ρ^d over its boundary."""
+    estimate, dim = body.log_volume(), body.dim
+    if dim == 2:
+        assert estimate.value == pytest.approx(math.log(_swept_area(body)[1][-1]), abs=1e-4)
+        return
+    z, factor = points(body, 8192), rounding_factor(body)
+    powers = (np.linalg.norm(z, axis=1) / gauges(body, z @ factor.T)) ** dim
+    ellipsoid = math.pi ** (dim / 2) / special.gamma(dim / 2 + 1) * abs(np.linalg.det(factor))
+    error = math.hypot(stats.sem(powers) / powers.mean(), estimate.stderr)
+    assert_within_errors(estimate.value, math.log(ellipsoid * powers.mean()), error)
 
 
 def draws_follow_the_density(body):
@@ -87,17 +109,47 @@ def verdict_is_sound(body):
     if verdict.holds is False:
         assert_witness(body, verdict)
     else:
-        a, b = points(body, 512).reshape(2, 256, -1) @ rounding_factor(body).T
+        a, b = typical_points(body, 512).reshape(2, 256, -1)
         assert (gauges(body, a + b) <= (gauges(body, a) + gauges(body, b)) * (1 + 1e-9)).all()
         assert verdict.holds or not verdict.proved
 
 
-def dilates_scale_gauge_and_volume(body):
-    x, large = points(body), body.dilate(3)
-    np.testing.assert_allclose(3 * gauges(large, x), gauges(body, x), rtol=1e-9)
-    growth = large.log_volume().value - body.log_volume().value
-    assert growth == pytest.approx(body.dim * math.log(3))
+def _assert_is_image(image, body, M, x):
+    """``image`` has the gauge, the volume and the density of M applied to ``body``."""
+    expected, log_det = gauges(body, x), np.linalg.slogdet(M)[1]
+    np.testing.assert_allclose(image.gauge_rows(x @ M.T), expected, rtol=1e-7)
+    log_volume = body.log_volume().value + log_det
+    assert image.log_volume().value == pytest.approx(log_volume, abs=1e-7)
+    center = M @ x[0]
+    densities = GibbsPrior(image, center, shape=body.dim).log_density(center + x @ M.T)
+    log_normalizer = log_volume + math.lgamma(body.dim + 1)
+    np.testing.assert_allclose(densities, -expected - log_normalizer, atol=1e-6)
+
+
+def equivariance_under_dilation(body):
+    @FEW
+    @given(POWERS_OF_TEN)
+    def law(power):
+        t = 10.0**power
+        _assert_is_image(body.dilate(t), body, t * np.eye(body.dim), typical_points(body))
+
+    law()
     assert body.unit_volume().log_volume().value == pytest.approx(0, abs=1e-9)
+
+
+def equivariance_under_linear_maps(body):
+    @FEW
+    @given(SEEDS, st.floats(0, 4))
+    @example(0, 4)
+    def law(seed, power):
+        # The entries get units from 10^−power to 10^power.
+        turn = stats.ortho_group.rvs(body.dim, random_state=seed)
+        factor, x = rounding_factor(body), typical_points(body, seed=seed)
+        M = np.logspace(-power, power, body.dim)[:, None] * turn @ np.linalg.inv(factor)
+        _assert_is_image(LinearImage(body, M), body, M, x)
+        _assert_is_image(Preimage(body, np.linalg.inv(M)), body, M, x)
+
+    law()
 
 
 def structure_agrees_with_the_gauge(body):
@@ -110,21 +162,39 @@ def structure_agrees_with_the_gauge(body):
         np.testing.assert_allclose(map_rows(structure.gauge, x), gauges(body, x), rtol=1e-9)
 
 
-def compiles_as_an_argument_in_float32(body):
-    x = points(body) @ rounding_factor(body).T
-    values = eqx.filter_jit(lambda body, x: body.gauge(x))(body, jnp.asarray(x, dtype=float))
-    assert values.dtype == np.float32
-    np.testing.assert_allclose(values, gauges(body, x), rtol=1e-3)
+def log_prob_compiles_in_float32(body):
+    prior, sizes = GibbsPrior(body, shape=body.dim), np.array([1, 1e-20, 1e20])[:, None]
+    x = jnp.asarray(sizes[..., None] * typical_points(body), dtype=float)
+    values, densities = jax.jit(lambda prior, x: (prior.body.gauge(x), prior.log_prob(x)))(prior, x)
+    expected = gauges(body, typical_points(body))
+    assert values.dtype == densities.dtype == np.float32
+    np.testing.assert_allclose(values, sizes * expected, rtol=1e-3)
+    np.testing.assert_allclose(densities[0] + prior.log_normalizer().value, -expected, atol=0.01)
+
+
+def shapes_are_checked(body):
+    prior = GibbsPrior(body)
+    assert body.gauge_rows(np.zeros((0, body.dim))).shape == (0,)
+    for call in (body.gauge, body.radial, prior.log_prob, prior.log_density):
+        with pytest.raises(ValueError, match=r"shape \(.*\(1,\)"):
+            call(np.ones(1))
+
+
+def stays_on_the_device(body):
+    assert "callback" not in str(jax.make_jaxpr(jax.grad(body.point_gauge))(jnp.ones(body.dim)))
 
 
 LAWS = [
     homogeneity,
     gradient_matches_differences,
     finite_at_zeros,
-    normalised_in_the_plane,
+    normalisation,
     draws_follow_the_density,
     verdict_is_sound,
-    dilates_scale_gauge_and_volume,
+    equivariance_under_dilation,
+    equivariance_under_linear_maps,
     structure_agrees_with_the_gauge,
-    compiles_as_an_argument_in_float32,
+    log_prob_compiles_in_float32,
+    shapes_are_checked,
+    stays_on_the_device,
 ]

@@ -3,6 +3,7 @@
 import equinox as eqx
 
 from gibbsprior.bodies.base import StarBody
+from gibbsprior.bodies.group import group_norm
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.operators.base import Scaling
 from gibbsprior.results.precision import Array
@@ -23,7 +24,7 @@ class BlockNorm(StarBody):
         return sum(size * count for size, count in self.blocks)
 
     def point_gauge(self, x: Array) -> Array:
-        return self.structure().gauge(x)
+        return group_norm(self.structure(), x)
 
     def decide_convexity(self, seed: int) -> Verdict:
         return Verdict(True, True, "the gauge is a sum of Euclidean norms of linear maps")

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.bodies.base import StarBody
+from gibbsprior.bodies.lp import factored
 from gibbsprior.bodies.rounding import rounding_factor
 from gibbsprior.operators.detach import call_detached
 from gibbsprior.results.checks import integer
-from gibbsprior.results.precision import Array
+from gibbsprior.results.precision import Array, map_rows
 from gibbsprior.results.verdict import Verdict
 
 
@@ -62,15 +63,25 @@ class CustomBody(StarBody):
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _with_finite_gradient(function: Callable[[Array], Array], x: Array) -> Array:
-    return jnp.where((x == 0).all(), 0, function(x)).astype(x.dtype)
+    largest, unit = factored(x)
+    return jnp.where(largest == 0, 0, largest * function(unit)).astype(x.dtype)
 
 
 @_with_finite_gradient.defjvp
 def _finite_jvp(
     function: Callable[[Array], Array], primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[Array, Array]:
-    gradient = jnp.nan_to_num(jax.grad(function)(primals[0]), posinf=0, neginf=0)
-    return _with_finite_gradient(function, primals[0]), gradient @ tangents[0]
+    largest, unit = factored(primals[0])
+    value, gradient = jax.value_and_grad(function)(unit)
+    value = jnp.where(largest == 0, 0, largest * value).astype(unit.dtype)
+    return value, jnp.nan_to_num(gradient, posinf=0, neginf=0) @ tangents[0]
+
+
+class _Unscaled(eqx.Module):
+    function: Callable[[Array], Array] = eqx.field(static=True)
+
+    def __call__(self, x: Array) -> Array:
+        return call_detached(self.function, x)
 
 
 def _require_gauge(body: CustomBody) -> None:
@@ -78,7 +89,8 @@ def _require_gauge(body: CustomBody) -> None:
     axes = np.eye(min(body.dim, 16), body.dim)
     half = np.concatenate([np.ones((1, body.dim)), axes, rng.standard_normal((15, body.dim))])
     points, factors = np.concatenate([half, -half]), np.array([1, 1e-3, 0.5, 3, 1e3])
-    gauges = body.gauge_rows(factors[:, None, None] * points)
+    # The body's own gauge rescales each point, which would hide a fault.
+    gauges = map_rows(_Unscaled(body.function), factors[:, None, None] * points)
     bad = ~(np.isfinite(gauges[0]) & (gauges[0] > 0))
     if bad.any():
         raise ValueError(

@@ -1,22 +1,32 @@
 """Markov draws of the Gibbs density of a body that is known only by its gauge."""
 
-import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from gibbsprior.bodies.base import StarBody, with_gibbs_radii
-from gibbsprior.bodies.lp import LpBall
-from gibbsprior.bodies.rounding import colored, traced_rounding_factor
-from gibbsprior.bodies.volume import Round, Rounded, annealed_body, annealing_effort
+from gibbsprior.bodies.base import StarBody, in_blocks, with_gibbs_radii
+from gibbsprior.bodies.volume import annealed_body
 from gibbsprior.results.checks import is_traced
 from gibbsprior.results.memo import remembered
-from gibbsprior.results.precision import Array, to_jax
-from gibbsprior.samplers.annealing import Population, anneal, move, spread
+from gibbsprior.results.precision import Array, in_float64, to_jax
+from gibbsprior.samplers.annealing import Population, move, spread
+
+Annealer = Callable[[Any, int], tuple[Any, Population]]
+"""Takes a body and a seed to a population and its potential, which has a method ``signals``."""
 
 
-def markov_draws(body: StarBody, key: Array, count: int) -> Array:
+class _Pool(NamedTuple):
+    target: Any
+    population: Population
+    root: Array
+
+
+def markov_draws(
+    body: StarBody, key: Array, count: int, annealer: Annealer = annealed_body
+) -> Array:
     """``count`` points of the density ∝ exp(−‖x‖), each the end of its own Markov chain.
 
     The chains start from a pool of particles annealed from the body's rounding ellipsoid, and make
@@ -28,11 +38,11 @@ def markov_draws(body: StarBody, key: Array, count: int) -> Array:
     if count == 0:
         return jnp.zeros((0, body.dim))
     if is_traced(body):
-        factor, pool = _traced_pool(body)
+        pool = _pool(body, annealer)
     else:
         with jax.core.eval_context():
-            factor, pool = _stored_pool(body)
-    return _run_chains(*to_jax((Rounded(body, factor), pool._replace(stages=None))), key, count)
+            pool = _stored_pool(body, annealer)
+    return _run_chains(*to_jax((body, pool)), key, count)
 
 
 def traced_log_volume(body: StarBody) -> Array:
@@ -42,38 +52,38 @@ def traced_log_volume(body: StarBody) -> Array:
             return body.log_volume().value
     if (closed := body.closed_log_volume()) is not None:
         return closed
-    factor, pool = _traced_pool(body)
-    log_ratio = jax.nn.logsumexp(pool.log_ratios) - math.log(len(pool.log_ratios))
-    return log_ratio + Rounded(body, factor).reference_log_volume()
+    target, population = annealed_body(body, 0)
+    return jax.nn.logmeanexp(population.log_ratios) + target.reference_log_volume()
 
 
-@remembered
-def _stored_pool(body: StarBody) -> tuple[Array, Population]:
-    target, pool = annealed_body(body, 0)
-    return target.factor, pool
+def _pool(body: StarBody, annealer: Annealer) -> _Pool:
+    target, population = annealer(body, 0)
+    particles = population.particles.reshape(-1, population.particles.shape[-1])
+    # The memory of a body must not keep it alive.
+    return _Pool(jax.tree.map(lambda leaf: leaf, target), population, spread(particles))
 
 
-def _traced_pool(body: StarBody) -> tuple[Array, Population]:
-    count, divergence = annealing_effort(body)
-    target = Rounded(to_jax(body), traced_rounding_factor(body))
-    # With a fixed key, a caller's vmap over keys builds the pool once.
-    start_key, anneal_key = jax.random.split(jax.random.key(0))
-    starts = LpBall(body.dim, 2).draw(start_key, count) / math.sqrt(body.dim)
-    halves = starts.reshape(2, -1, body.dim)
-    return target.factor, anneal(anneal_key, Round(), target, halves, divergence)
+_stored_pool = remembered(in_float64(_pool))
 
 
 @eqx.filter_jit
-def _run_chains(target: Rounded, pool: Population, key: Array, count: int) -> Array:
-    particles = pool.particles.reshape(-1, target.body.dim)
-    chances = jnp.repeat(jax.nn.softmax(pool.log_ratios), pool.particles.shape[1])
-    start_key, move_key, radius_key = jax.random.split(key, 3)
-    starts, root = jax.random.choice(start_key, particles, (count,), p=chances), spread(particles)
+def _run_chains(body: StarBody, pool: _Pool, key: Array, count: int) -> Array:
+    target, population, root = pool
+    particles = jax.lax.collapse(population.particles, 0, 2)
+    chances = jnp.repeat(jax.nn.softmax(population.log_ratios), population.particles.shape[1])
+    most = 8 if body.has_costly_gauge else 32
+    moves = jnp.clip(6 * population.slowness, most // 2, most).astype(int)
 
-    def advance(index: Array, z: Array) -> Array:
-        # The step is not tuned on these chains, which may be few; a cycle of sizes suits all.
-        size = pool.step_size * jnp.array([1, 0.6, 1, 0.25])[index % 4]
-        return move(jax.random.fold_in(move_key, index), target, z, root[None], size)[0]
+    def run(indices: Array) -> Array:
+        keys = jax.random.split(jax.random.fold_in(key, indices[0]), most + 3)
 
-    ends = jax.lax.fori_loop(0, 8 if target.body.has_costly_gauge else 32, advance, starts[None])
-    return with_gibbs_radii(target.body, radius_key, colored(target.factor, ends[0]))
+        def advance(index: Array, z: Array) -> Array:
+            # The step is not tuned on these chains, which may be few; a cycle of sizes suits all.
+            size = population.step_size * jnp.array([1, 0.6, 1, 0.3])[index % 4]
+            return move(keys[index], target, z, root[None], size)[0]
+
+        starts = jax.random.choice(keys[-1], particles, (1, len(indices)), p=chances)
+        ends = jax.lax.fori_loop(0, moves, advance, starts)[0]
+        return with_gibbs_radii(body, keys[-2], target.signals(keys[-3], ends))
+
+    return in_blocks(run, jnp.arange(count), body)

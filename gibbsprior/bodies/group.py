@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.bodies.base import StarBody
-from gibbsprior.bodies.lp import LpBall
+from gibbsprior.bodies.lp import LpBall, factored
 from gibbsprior.bodies.programs import GroupBarrier, NewtonProgram, Program
 from gibbsprior.operators.base import Operator
 from gibbsprior.results.precision import Array
@@ -44,6 +44,12 @@ class Gather(Operator):
         return 0.0
 
 
+def group_norm(norm: GroupSum, x: Array) -> Array:
+    """``norm.gauge(x)``, with squares that neither overflow nor vanish."""
+    largest, unit = factored(x)
+    return largest * norm.gauge(unit)
+
+
 class GroupBall(StarBody):
     """The unit ball of Σ_g ‖x[g]‖₂, the penalty of the group lasso.
 
@@ -69,8 +75,7 @@ class GroupBall(StarBody):
         return self.norm.operator.shape[1]
 
     def point_gauge(self, x: Array) -> Array:
-        largest = jax.lax.stop_gradient(abs(x).max())
-        return largest * self.norm.gauge(x / jnp.where(largest == 0, 1, largest))
+        return group_norm(self.norm, x)
 
     def closed_log_volume(self) -> float | None:
         if not self.has_independent_draws:

@@ -29,6 +29,12 @@ def exponent(p: Any) -> float:
     return float(p)
 
 
+def factored(x: Array) -> tuple[Array, Array]:
+    """The size of x's largest entry, as a constant, and x over it, whose powers cannot overflow."""
+    largest = jax.lax.stop_gradient(abs(x).max())
+    return largest, x / jnp.where(largest == 0, 1, largest)
+
+
 def lp_norm(x: Array, p: float) -> Array:
     """‖x‖_p of one vector, with no overflow and a finite gradient at zero entries."""
     sizes = abs(x)
@@ -36,8 +42,8 @@ def lp_norm(x: Array, p: float) -> Array:
         return sizes.sum()
     if p == math.inf:
         return sizes.max()
-    largest = jax.lax.stop_gradient(sizes.max())
-    ratios = jnp.where(sizes == 0, 1, sizes / jnp.where(largest == 0, 1, largest))
+    largest, ratios = factored(sizes)
+    ratios = jnp.where(sizes == 0, 1, ratios)
     total = jnp.where(sizes == 0, 0, ratios * ratios if p == 2 else ratios**p).sum()
     return largest * jnp.where(largest == 0, 1, total) ** (1 / p)
 

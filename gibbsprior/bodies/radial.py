@@ -24,6 +24,7 @@ from gibbsprior.results.precision import BLOCK_ENTRIES, Array, to_jax
 from gibbsprior.results.verdict import Verdict
 
 _VOLUME_DRAWS = 2**15
+_VOLUME_ERROR = 5e-4
 _WIDEST_WEIGHTS = math.log(64)
 
 
@@ -170,10 +171,14 @@ class PowerSum(StarBody):
         count = min(total, max(BLOCK_ENTRIES // math.prod(self.parts.shape), 1))
         keys = jax.random.split(jax.random.key(seed), min(total // count, 64))
         arguments = to_jax((self, log_volumes))
-        weights = np.exp(np.concatenate([_log_weights(*arguments, key, count) for key in keys]))
-        # An overlap too rare to have been drawn still moves the mean this far.
-        unseen = abs(math.expm1(self._extreme_log_weight)) / len(weights)
-        error = math.hypot(weights.std() / math.sqrt(len(weights)), unseen) / weights.mean()
+        weights = np.empty(0)
+        for key in keys:
+            weights = np.append(weights, np.exp(_log_weights(*arguments, key, count)))
+            # An overlap too rare to have been drawn still moves the mean this far.
+            unseen = abs(math.expm1(self._extreme_log_weight)) / len(weights)
+            error = math.hypot(weights.std() / math.sqrt(len(weights)), unseen) / weights.mean()
+            if error < _VOLUME_ERROR:
+                break
         return Estimate(math.log(weights.mean()), error, "importance sampling from the parts")
 
 

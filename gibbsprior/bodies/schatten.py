@@ -4,12 +4,13 @@ import math
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 from scipy import linalg, special
 
 from gibbsprior.bodies.base import StarBody
+from gibbsprior.bodies.draws import markov_draws
 from gibbsprior.bodies.lp import LpBall, exponent, lp_norm
 from gibbsprior.bodies.programs import Program, SpectralBarrier, power_program
 from gibbsprior.bodies.structure import Structure
@@ -17,7 +18,10 @@ from gibbsprior.results.checks import shape_tuple
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array
 from gibbsprior.results.verdict import Verdict
-from gibbsprior.samplers.annealing import log_normalizer_ratio
+from gibbsprior.samplers.annealing import Population, anneal, log_ratio_of
+
+SINGULAR_LIMIT = 128
+"""The most singular values that are annealed, for a volume or for draws."""
 
 
 class SchattenBall(StarBody):
@@ -70,17 +74,12 @@ class SchattenBall(StarBody):
         return constant + integral - math.lgamma(1 + self.dim / self.p)
 
     def measure_log_volume(self, seed: int) -> Estimate:
-        # Only the singular values need annealing, from those of a Gaussian matrix.
-        rng, (short, long) = np.random.default_rng(seed), sorted(self.shape)
-        count = 2048 if short <= 32 else 512
-        values = np.array([linalg.svdvals(rng.standard_normal(self.shape)) for _ in range(count)])
-        norm = LpBall(short, self.p)
-        rate = np.asarray(self.dim / norm.gauge_rows(values).mean())
-        reference = Partial(_gaussian_potential, long - short)
-        target = Partial(_gibbs_potential, long - short, norm, rate)
-        log_gaussian = self.dim * (math.log(2 * math.pi) / 2 + math.log(rate))
-        ratio = log_normalizer_ratio(reference, target, values, seed, divergence=0.1)
-        return ratio + (log_gaussian - math.lgamma(self.dim + 1))
+        target, population = _annealed_values(self, seed)
+        log_gaussian = self.dim * (math.log(2 * math.pi) / 2 + math.log(target.rate))
+        return log_ratio_of(population) + (log_gaussian - math.lgamma(self.dim + 1))
+
+    def closed_radii(self) -> tuple[float, float]:
+        return LpBall(min(self.shape), self.p).closed_radii()
 
     def decide_convexity(self, seed: int) -> Verdict:
         if self.p >= 1 or self.is_euclidean:
@@ -97,7 +96,7 @@ class SchattenBall(StarBody):
     def draw(self, key: Array, count: int) -> Array:
         if self.is_euclidean:
             return LpBall(self.dim, 2).draw(key, count)
-        return super().draw(key, count)
+        return markov_draws(self, key, count, _annealed_values)
 
     def as_image(self) -> tuple[Program, None] | None:
         if self.p < 1:
@@ -109,19 +108,54 @@ class SchattenBall(StarBody):
         return LpBall(self.dim, 2).structure() if self.is_euclidean else None
 
 
-def _log_jacobian(excess: int, values: Array) -> Array:
-    """The log density of Lebesgue measure in the singular values; NaN unless they descend."""
-    above = np.triu(np.ones((len(values),) * 2, bool), 1)
-    gaps = jnp.where(above, values[:, None] ** 2 - values**2, 1)
-    return excess * jnp.log(values).sum() + jnp.log(gaps).sum()
+class _SingularValues(eqx.Module):
+    """The potential of the singular values of a matrix with the density ∝ exp(−rate·‖X‖).
+
+    With no ball it is that of a standard normal matrix.
+    """
+
+    shape: tuple[int, ...] = eqx.field(static=True)
+    ball: LpBall | None = None
+    rate: Array = None
+
+    def __call__(self, values: Array) -> Array:
+        # Lebesgue measure has this density in them. It is NaN unless they descend.
+        above = np.triu(np.ones((len(values),) * 2, bool), 1)
+        gaps = jnp.where(above, values[:, None] ** 2 - values**2, 1)
+        excess = max(self.shape) - len(values)
+        log_jacobian = excess * jnp.log(values).sum() + jnp.log(gaps).sum()
+        if self.ball is None:
+            return values @ values / 2 - log_jacobian
+        return self.rate * self.ball.point_gauge(values) - log_jacobian
+
+    def signals(self, key: Array, values: Array) -> Array:
+        """Flat matrices with these singular values, and uniform singular vectors."""
+        noise = jax.random.normal(key, (len(values), *self.shape))
+        left, _, right = jnp.linalg.svd(noise, full_matrices=False)
+        return (left * values[:, None] @ right).reshape(len(values), -1)
 
 
-def _gaussian_potential(excess: int, values: Array) -> Array:
-    return values @ values / 2 - _log_jacobian(excess, values)
-
-
-def _gibbs_potential(excess: int, norm: LpBall, rate: Array, values: Array) -> Array:
-    return rate * norm.point_gauge(values) - _log_jacobian(excess, values)
+def _annealed_values(body: SchattenBall, seed: int) -> tuple[_SingularValues, Population]:
+    """Only the singular values need annealing, from those of a normal matrix."""
+    rng, (short, long) = np.random.default_rng([seed, 1]), sorted(body.shape)
+    if short > SINGULAR_LIMIT:
+        raise ValueError(
+            f"A Schatten ball's volume and draws are estimated only up to {SINGULAR_LIMIT} "
+            f"singular values, but shape {body.shape} has {short}. Sampling a posterior and "
+            "finding its mode need neither."
+        )
+    # A bidiagonal matrix of χ variables has them too (Silverstein), however long the other side.
+    count, steps = 2560 if short <= 16 else 640, np.arange(short)
+    diagonals = np.sqrt(rng.chisquare(long - steps, (count, short)))
+    uppers = np.sqrt(rng.chisquare(steps[:0:-1], (count, short - 1)))
+    values = np.array(
+        [linalg.svdvals(np.diag(a) + np.diag(b, 1)) for a, b in zip(diagonals, uppers, strict=True)]
+    )
+    ball = LpBall(short, body.p)
+    target = _SingularValues(
+        body.shape, ball, np.asarray(body.dim / ball.gauge_rows(values).mean())
+    )
+    return target, anneal(_SingularValues(body.shape), target, values, seed, 0.1)
 
 
 def _log_ordered_integral(short: int, long: int, p: float) -> float | None:

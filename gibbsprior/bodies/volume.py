@@ -8,15 +8,19 @@ import numpy as np
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.lp import LpBall, lp_norm
 from gibbsprior.bodies.quadrature import QUADRATURE_LIMIT, quadrature_log_volume
-from gibbsprior.bodies.rounding import colored, rounding_factor
+from gibbsprior.bodies.rounding import colored, rounding_factor, traced_rounding_factor
+from gibbsprior.results.checks import is_traced
 from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import Array
-from gibbsprior.samplers.annealing import Population, log_ratio_of, run_islands
+from gibbsprior.results.precision import Array, to_jax
+from gibbsprior.samplers.annealing import Population, anneal, log_ratio_of
 
 ANNEALING_LIMIT = 4096
 """The largest dimension in which a volume is estimated, or draws are made, from the gauge alone."""
 
-_EFFORTS = {32: (4096, 0.02), 128: (2048, 0.04), 512: (512, 0.2), ANNEALING_LIMIT: (256, 0.5)}
+COSTLY_LIMIT = 256
+"""That limit, where each gauge is an iterative solve."""
+
+_EFFORTS = {32: (5120, 0.02), 128: (2560, 0.04), 512: (640, 0.2), ANNEALING_LIMIT: (320, 0.5)}
 
 
 class Round(eqx.Module):
@@ -35,6 +39,10 @@ class Rounded(eqx.Module):
     def __call__(self, z: Array) -> Array:
         return self.body.point_gauge(colored(self.factor, z))
 
+    def signals(self, key: Array, z: Array) -> Array:
+        """The signals that particles stand for."""
+        return colored(self.factor, z)
+
     def reference_log_volume(self) -> Array:
         """The log volume of the ellipsoid that ``Round`` describes."""
         xp, dim = self.factor.__array_namespace__(), self.body.dim
@@ -45,14 +53,15 @@ class Rounded(eqx.Module):
 
 def annealing_effort(body: StarBody) -> tuple[int, float]:
     """The number of particles and the divergence of a stage. Refuses a body that is too large."""
-    if body.dim > ANNEALING_LIMIT:
+    limit = COSTLY_LIMIT if body.has_costly_gauge else ANNEALING_LIMIT
+    if body.dim > limit:
         raise ValueError(
             f"This body has no formula for its volume or its draws, and they are estimated only up "
-            f"to {ANNEALING_LIMIT} dimensions, but it has {body.dim}. Sampling a posterior and "
-            "finding its mode need neither."
+            f"to {limit} dimensions, but it has {body.dim}. Sampling a posterior and finding its "
+            "mode need neither."
         )
-    if body.has_costly_gauge and body.dim <= 512:
-        return 1024 if body.dim <= 32 else 512, 0.1
+    if body.has_costly_gauge:
+        return 1040 if body.dim <= 32 else 520, 0.1
     return next(effort for most, effort in _EFFORTS.items() if body.dim <= most)
 
 
@@ -67,7 +76,8 @@ def general_log_volume(body: StarBody, seed: int) -> Estimate:
 def annealed_body(body: StarBody, seed: int) -> tuple[Rounded, Population]:
     """Anneal from the rounding ellipsoid to the body, in the ellipsoid's coordinates."""
     count, divergence = annealing_effort(body)
-    rng, target = np.random.default_rng(seed), Rounded(body, rounding_factor(body))
+    factor = traced_rounding_factor(to_jax(body)) if is_traced(body) else rounding_factor(body)
+    rng, target = np.random.default_rng([seed, 1]), Rounded(body, factor)
     variances = rng.gamma((body.dim + 1) / 2, 2 / body.dim, (count, 1))
     particles = np.sqrt(variances) * rng.standard_normal((count, body.dim))
-    return target, run_islands(Round(), target, particles, seed, divergence)
+    return target, anneal(Round(), target, particles, seed, divergence)

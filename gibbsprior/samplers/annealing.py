@@ -1,13 +1,15 @@
 """Sequential Monte Carlo from a reference density to a target, for ratios of normalisers.
 
-The particles live on islands that are never resampled together. Each island gives its own estimate
-of the ratio, so their spread is a standard error that includes the effect of slow mixing. They
-share only the tuning: the temperatures, the step size and the preconditioner.
+The particles live on islands that are never resampled together. The first few are scouts: they
+alone tune the temperatures and the moves, and are left out of the estimate. Each other island then
+gives an independent, unbiased estimate of the ratio, so their spread is a standard error.
+
+Only the move is compiled. The rest runs in NumPy, or in JAX if the potentials are traced.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,17 +17,24 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
+from gibbsprior.results.checks import is_traced
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array, in_float64, to_jax, to_numpy
-from gibbsprior.samplers.hamiltonian import hamiltonian_move
+from gibbsprior.results.threads import one_blas_thread
+from gibbsprior.samplers.hamiltonian import driven_move
 
 Potential = Callable[[Array], Array]
 
-ISLANDS = 32
+ISLANDS = 40
+SCOUTS = 8
 
 _MOST_STAGES = 3000
 _MOST_MOVES = 8
 _MOST_LEAPS = 24
+_FORGOTTEN = 0.55
+
+# Two standard errors from 32 islands cover as often as two known ones, once widened by this.
+_STUDENT = 1.042
 
 
 class Population(NamedTuple):
@@ -33,32 +42,26 @@ class Population(NamedTuple):
 
     Attributes:
         particles: Of shape (islands, size, dim).
+        gaps: The target's potential less the reference's, at each particle.
         log_ratios: Each island's estimate of the log ratio of normalisers so far.
         coldness: The target's weight in the potential, from 0 to 1.
         step_size: The leapfrog step, in units of the particles' spread.
         stages: The number of temperatures so far.
+        moves: The number of moves so far at this temperature.
+        slowness: How many moves it takes to about halve the gaps' memory, at the worst temperature.
     """
 
     particles: Array
+    gaps: Array
     log_ratios: Array
     coldness: Array
     step_size: Array
     stages: Array
+    moves: Array
+    slowness: Array
 
 
-def log_normalizer_ratio(
-    reference_potential: Potential,
-    target_potential: Potential,
-    particles: np.ndarray,
-    seed: int,
-    *,
-    divergence: float = 0.05,
-) -> Estimate:
-    """The estimate of ``annealed``, without the particles."""
-    potentials = reference_potential, target_potential
-    return annealed(*potentials, particles, seed, divergence=divergence)[0]
-
-
+@in_float64
 def annealed(
     reference_potential: Potential,
     target_potential: Potential,
@@ -77,22 +80,84 @@ def annealed(
         divergence: The relative variance of each stage's weights. The time falls, and the
             estimate's variance grows, as its square root.
     """
-    end = run_islands(reference_potential, target_potential, particles, seed, divergence)
-    return log_ratio_of(end), end.particles.reshape(-1, end.particles.shape[-1])
+    end = anneal(reference_potential, target_potential, particles, seed, divergence)
+    return log_ratio_of(end), np.resize(end.particles, particles.shape)
 
 
-@in_float64
-def run_islands(
-    reference: Potential, target: Potential, particles: np.ndarray, seed: int, divergence: float
+def log_ratio_of(end: Population) -> Estimate:
+    """The log of the islands' mean ratio, with its standard error."""
+    logs, count = end.log_ratios[SCOUTS:], ISLANDS - SCOUTS
+    value = special.logsumexp(logs) - math.log(count)
+    # A few islands carry a skewed mean, and then the spread of the logs is the safer guide.
+    variance = logs[np.isfinite(logs)].var()
+    lognormal = np.logaddexp(math.log(count - 1), variance) - math.log(count)
+    error = math.sqrt(max(np.exp(logs - value).var(ddof=1) / count, lognormal))
+    # With slow moves, as at cusps, part of the mean comes from islands too rare to have been seen.
+    # The power is fitted to bodies of known volume; benchmarks/volume.py checks it.
+    error *= _STUDENT * max(end.slowness / 2, 1) ** (1 / 3)
+    # If one island outweighs the rest, the mean also falls short of a log-normal's, by this much.
+    shortfall = max(math.sqrt(variance) - math.sqrt(2 * math.log(count)), 0) ** 2 / 2
+    return Estimate(value, max(error + shortfall, 1e-12), "sequential Monte Carlo")
+
+
+def anneal(
+    reference: Potential, target: Potential, particles: Array, seed: int, divergence: float
 ) -> Population:
-    """``anneal`` on NumPy float64, with the particles dealt out to the islands."""
+    """Carry draws of the reference to the target, in the current precision.
+
+    The particles come back resampled but not moved since, so some are repeated.
+    """
     if len(particles) < 2 * ISLANDS:
         raise ValueError(f"Annealing needs at least {2 * ISLANDS} particles, got {len(particles)}.")
-    size = len(particles) // ISLANDS
-    islands = np.asarray(particles, float)[: ISLANDS * size].reshape(ISLANDS, size, -1)
-    arguments = to_jax((reference, target, islands, np.asarray(divergence)))
-    end = to_numpy(_compiled_anneal(jax.random.key(seed), *arguments))
-    if end.coldness < 1 or not np.isfinite(end.log_ratios.max()):
+    in_jax = is_traced((reference, target, particles))
+    xp: Any = jnp if in_jax else np
+    loop: Any = jax.lax.while_loop if in_jax else _while_loop
+    rng, potentials = np.random.default_rng(seed), to_jax((reference, target))
+    size, dim = len(particles) // ISLANDS, particles.shape[1]
+    offsets = xp.asarray(rng.random((_MOST_STAGES, ISLANDS, 1)), float)
+
+    def moved(state: Population, root: Array, leaps: Array) -> Population:
+        if in_jax:
+            key = jax.random.fold_in(jax.random.key(seed), state.stages * _MOST_MOVES + state.moves)
+            noise = jax.random.normal(key, (ISLANDS, size, dim + 2))
+        else:
+            noise = rng.standard_normal((ISLANDS, size, dim + 2))
+        tuning = (xp.asarray(value) for value in (state.coldness, state.step_size, leaps))
+        result = _tempered_move(*potentials, noise, state.particles, root, *tuning)
+        z, acceptances, gaps = result if in_jax else to_numpy(result)
+        step_size = _tuned(state.step_size, acceptances[:SCOUTS])
+        return state._replace(particles=z, gaps=gaps, step_size=step_size, moves=state.moves + 1)
+
+    def stage(state: Population) -> Population:
+        state = _cooled(state, divergence, offsets[state.stages])
+        before, root = (
+            state.gaps[:SCOUTS].ravel(),
+            spread(state.particles[:SCOUTS].reshape(-1, dim)),
+        )
+
+        def memory(state: Population) -> Array:
+            return xp.nan_to_num(xp.corrcoef(before, state.gaps[:SCOUTS].ravel())[0, 1])
+
+        def is_mixing(state: Population) -> Array:
+            return (state.coldness < 1) & (state.moves < _MOST_MOVES) & (memory(state) > _FORGOTTEN)
+
+        start = state._replace(moves=0 * state.moves)
+        end = loop(is_mixing, lambda state: moved(state, root, _leaps(state.step_size)), start)
+        slowness = end.moves * math.log(_FORGOTTEN) / xp.log(xp.clip(memory(end), 0.01, 0.99))
+        return end._replace(slowness=xp.maximum(state.slowness, slowness))
+
+    def is_warm(state: Population) -> Array:
+        is_alive = xp.isfinite(state.log_ratios).any()
+        return (state.coldness < 1) & (state.stages < _MOST_STAGES) & is_alive
+
+    islands = xp.asarray(particles[: ISLANDS * size], float).reshape(ISLANDS, size, dim)
+    zero, none, step_size = xp.zeros(()), xp.zeros((), int), xp.asarray(0.8 * dim**-0.25, float)
+    start = Population(islands, None, xp.zeros(ISLANDS), zero, step_size, none, none, zero)
+    with np.errstate(all="ignore"), one_blas_thread():
+        # A move of no leaps finds the first gaps.
+        first = moved(start, spread(islands[:SCOUTS].reshape(-1, dim)), none)
+        end: Population = loop(is_warm, stage, first._replace(step_size=step_size))
+    if not in_jax and (end.coldness < 1 or not np.isfinite(end.log_ratios[SCOUTS:].max())):
         raise ValueError(
             f"Annealing did not reach the target in {end.stages} stages. The target must be "
             "integrable, and finite on much of the reference."
@@ -100,132 +165,111 @@ def run_islands(
     return end
 
 
-def log_ratio_of(end: Population) -> Estimate:
-    """The log of the islands' mean ratio, with its standard error."""
-    value = special.logsumexp(end.log_ratios) - math.log(ISLANDS)
-    # A few islands carry a skewed mean, and then the spread of the logs is the safer guide.
-    logs = end.log_ratios[np.isfinite(end.log_ratios)]
-    lognormal = np.logaddexp(math.log(ISLANDS - 1), logs.var()) - math.log(ISLANDS)
-    variance = max(np.exp(end.log_ratios - value).var(ddof=1) / ISLANDS, lognormal)
-    # If one island outweighs the rest, the mean also falls short of a log-normal's, by this much.
-    shortfall = max(logs.std() - math.sqrt(2 * math.log(ISLANDS)), 0) ** 2 / 2
-    return Estimate(value, max(math.sqrt(variance) + shortfall, 1e-12), "sequential Monte Carlo")
-
-
-def anneal(
-    key: Array, reference: Potential, target: Potential, particles: Array, divergence: Array
-) -> Population:
-    """Carry an even number of islands of draws of the reference to the target, in JAX.
-
-    The particles come back resampled but not moved since, so some are repeated.
-    """
-
-    def excess(z: Array) -> Array:
-        return jnp.nan_to_num(target(z) - reference(z), nan=jnp.inf, posinf=jnp.inf)
-
-    excesses = jax.vmap(jax.vmap(excess))
-
-    def stage(state: Population) -> Population:
-        resample_key, move_key = jax.random.split(jax.random.fold_in(key, state.stages))
-        gaps = excesses(state.particles)
-        remaining = 1 - state.coldness
-        rise = _largest_rise(gaps, remaining, divergence)
-        coldness = jnp.where(rise < remaining, state.coldness + rise, 1)
-        log_means = jax.nn.logsumexp(-rise * gaps, axis=1) - math.log(gaps.shape[1])
-        particles, gaps = _resample(resample_key, -rise * gaps, log_means, (state.particles, gaps))
-
-        def potential(z: Array) -> Array:
-            return (1 - coldness) * reference(z) + coldness * target(z)
-
-        def is_mixing(moved: tuple[Array, Array, Array, Array]) -> Array:
-            return (moved[0] < _MOST_MOVES) & (moved[3] > 0.55) & (coldness < 1)
-
-        def mix(moved: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-            index, z, step_size, _ = moved
-            halves = z.reshape(2, -1, z.shape[-1])
-            halves, step_size = move(
-                jax.random.fold_in(move_key, index), potential, halves, spreads, step_size
-            )
-            z = halves.reshape(z.shape)
-            memory = jnp.corrcoef(gaps.ravel(), excesses(z).ravel())[0, 1]
-            return index + 1, z, step_size, memory.astype(float)
-
-        # Each half is preconditioned by the other: its own spread would bias the estimate.
-        spreads = jax.vmap(spread)(particles.reshape(2, -1, particles.shape[-1]))[::-1]
-        start = (jnp.array(0), particles, state.step_size, jnp.ones(()))
-        _, particles, step_size, _ = jax.lax.while_loop(is_mixing, mix, start)
-        log_ratios = state.log_ratios + log_means
-        return Population(particles, log_ratios, coldness, step_size, state.stages + 1)
-
-    def is_warm(state: Population) -> Array:
-        is_alive = jnp.isfinite(state.log_ratios).any()
-        return (state.coldness < 1) & (state.stages < _MOST_STAGES) & is_alive
-
-    step_size = jnp.asarray(0.8 * particles.shape[-1] ** -0.25, dtype=float)
-    start = Population(particles, jnp.zeros(len(particles)), jnp.zeros(()), step_size, jnp.array(0))
-    return jax.lax.while_loop(is_warm, stage, start)
-
-
-_compiled_anneal = eqx.filter_jit(anneal)
-
-
 def spread(points: Array) -> Array:
     """A square root of the points' covariance, or its diagonal if they are too few for more."""
-    count, dim = points.shape
+    xp, (count, dim) = points.__array_namespace__(), points.shape
     sizes = points.std(axis=0)
     if count < 4 * dim:
         return sizes
-    scores = (points - points.mean(axis=0)) / sizes
-    ridge = 10 * dim * jnp.finfo(points.dtype).eps * jnp.eye(dim)
-    return sizes[:, None] * jnp.linalg.cholesky(scores.T @ scores / count + ridge)
+    scores = (points - points.mean(axis=0)) / xp.where(sizes > 0, sizes, 1)
+    ridge = 10 * dim * xp.finfo(points.dtype).eps * xp.eye(dim)
+    return sizes[:, None] * xp.linalg.cholesky(scores.T @ scores / count + ridge)
 
 
 def move(
     key: Array, potential: Potential, groups: Array, spreads: Array, step_size: Array
 ) -> tuple[Array, Array]:
     """One Hamiltonian move of groups of points, each under its ``spread``, and a tuned step."""
-    leaps = jnp.clip(jnp.round(1.5 / step_size), 1, _MOST_LEAPS).astype(int)
+    noise = jax.random.normal(key, (*groups.shape[:2], groups.shape[2] + 2), groups.dtype)
+    groups, acceptances, _ = jax.vmap(_move_points, (None, 0, 0, 0, None, None))(
+        lambda z: (potential(z),) * 2, noise, groups, spreads, step_size, _leaps(step_size)
+    )
+    return groups, _tuned(step_size, acceptances)
 
-    def move_one(key: Array, z: Array, root: Array) -> tuple[Array, Array]:
+
+@eqx.filter_jit
+def _tempered_move(
+    reference: Potential,
+    target: Potential,
+    noise: Array,
+    islands: Array,
+    root: Array,
+    coldness: Array,
+    step_size: Array,
+    leaps: Array,
+) -> tuple[Array, ...]:
+    def potential(z: Array) -> tuple[Array, Array]:
+        warm, cold = reference(z), target(z)
+        gap = jnp.nan_to_num(cold - warm, nan=jnp.inf, posinf=jnp.inf)
+        return (1 - coldness) * warm + coldness * cold, gap
+
+    flat = (jax.lax.collapse(array, 0, 2) for array in (noise, islands))
+    results = _move_points(potential, *flat, root, step_size, leaps)
+    return tuple(array.reshape(islands.shape[:2] + array.shape[1:]) for array in results)
+
+
+def _move_points(
+    potential: Callable[[Array], tuple[Array, ...]], noise: Array, points: Array, *tuning: Array
+) -> tuple[Array, Array, Array]:
+    root, step_size, leaps = tuning
+
+    def move_one(noise: Array, z: Array) -> tuple[Array, Array, Array]:
         def shifted(u: Array) -> Array:
             return z + (root @ u if root.ndim == 2 else root * u)
 
-        u, acceptance = hamiltonian_move(
-            key, lambda u: potential(shifted(u)), jnp.zeros_like(z), step_size, leaps
-        )
-        return shifted(u), acceptance
+        origin = jnp.zeros_like(z)
+        u, *rest = driven_move(noise, lambda u: potential(shifted(u)), origin, step_size, leaps)
+        return shifted(u), *rest
 
-    keys = jax.random.split(key, groups.shape[:2])
-    groups, acceptances = jax.vmap(jax.vmap(move_one, (0, 0, None)))(keys, groups, spreads)
+    return jax.vmap(move_one)(noise, points)
+
+
+def _leaps(step_size: Array) -> Array:
+    return (1.5 / step_size).round().clip(1, _MOST_LEAPS).astype(int)
+
+
+def _tuned(step_size: Array, acceptances: Array) -> Array:
+    xp = acceptances.__array_namespace__()
     # Walls and cusps reject at any step, and there a few long moves beat many that go nowhere.
-    wanted = 0.65 * jnp.minimum(step_size * _MOST_LEAPS / 3, 1)
-    return groups, jnp.minimum(step_size * jnp.exp(acceptances.mean() - wanted), 1.2)
+    wanted = 0.65 * xp.minimum(step_size * _MOST_LEAPS / 3, 1)
+    return xp.minimum(step_size * xp.exp(acceptances.mean() - wanted), 1.2)
 
 
-def _largest_rise(gaps: Array, remaining: Array, divergence: Array) -> Array:
+def _cooled(state: Population, divergence: float, offsets: Array) -> Population:
+    """The population at the next temperature, resampled systematically within each island."""
+    xp, (count, size) = state.gaps.__array_namespace__(), state.gaps.shape
+    remaining = 1 - state.coldness
+    rise = _largest_rise(state.gaps[:SCOUTS], remaining, divergence)
+    least = xp.nan_to_num(state.gaps.min(axis=1, keepdims=True))
+    totals = xp.exp(-rise * (state.gaps - least)).cumsum(axis=1)
+    log_means = xp.log(totals[:, -1] / size) - rise * least[:, 0]
+    # An island with no weight left copies the best.
+    sources = xp.where(xp.isfinite(log_means), xp.arange(count), log_means.argmax())
+    places = (xp.arange(size) + offsets) / size * totals[sources, -1:]
+    chosen = sources[:, None], (totals[sources, None, :-1] <= places[..., None]).sum(axis=2)
+    return state._replace(
+        particles=state.particles[chosen],
+        gaps=state.gaps[chosen],
+        log_ratios=state.log_ratios + log_means,
+        coldness=xp.where(rise < remaining, state.coldness + rise, 1.0),
+        stages=state.stages + 1,
+    )
+
+
+def _largest_rise(gaps: Array, remaining: Array, divergence: float) -> Array:
     """The largest rise in coldness whose weights have at most this relative variance."""
-    is_finite = jnp.isfinite(gaps)
-    gaps = gaps - gaps.min()
-
-    def is_gentle(halvings: Array) -> Array:
-        weights = jnp.exp(-remaining * 2**-halvings * gaps)
-        return (weights**2).sum() * is_finite.sum() <= (1 + divergence) * weights.sum() ** 2
-
-    def bisect(index: Array, halvings: Array) -> Array:
-        bolder = halvings - 32 * 0.5**index
-        return jnp.where(is_gentle(bolder), bolder, halvings)
-
-    halvings = jax.lax.fori_loop(0, 11, bisect, jnp.full((), 64, gaps.dtype))
-    return remaining * jnp.where(is_gentle(jnp.zeros(())), 1, 2**-halvings)
+    xp, halvings = gaps.__array_namespace__(), 64
+    gaps = gaps.ravel() - gaps.min()
+    for width in (4, 1 / 4, 1 / 64):
+        trials = xp.maximum(halvings - width * xp.arange(17), 0)
+        weights = xp.exp(-remaining * 2.0 ** -trials[:, None] * gaps)
+        squares = (weights**2).sum(axis=1) * xp.isfinite(gaps).sum()
+        is_gentle = squares <= (1 + divergence) * weights.sum(axis=1) ** 2
+        halvings = xp.where(is_gentle, trials, halvings).min()
+    return remaining * 2.0**-halvings
 
 
-def _resample(
-    key: Array, log_weights: Array, log_means: Array, arrays: tuple[Array, ...]
-) -> tuple[Array, ...]:
-    """Systematic resampling within islands. One with no weight left copies the best."""
-    count, size = log_weights.shape
-    sources = jnp.where(jnp.isfinite(log_means), jnp.arange(count), log_means.argmax())
-    totals = jnp.cumsum(jax.nn.softmax(log_weights[sources], axis=1), axis=1)
-    places = (jnp.arange(size) + jax.random.uniform(key, (count, 1))) / size * totals[:, -1:]
-    chosen = jax.vmap(jnp.searchsorted)(totals, places)
-    return tuple(array[sources[:, None], chosen] for array in arrays)
+def _while_loop(goes_on: Callable[[Any], Any], advance: Callable[[Any], Any], state: Any) -> Any:
+    while goes_on(state):
+        state = advance(state)
+    return state

@@ -17,7 +17,7 @@ from gibbsprior.bodies.draws import markov_draws
 from gibbsprior.bodies.quadrature import quadrature_log_volume
 from gibbsprior.bodies.radial import RadialMean
 from gibbsprior.results.precision import to_jax
-from gibbsprior.samplers.annealing import log_normalizer_ratio
+from gibbsprior.samplers.annealing import annealed
 
 
 def tied_gauge(x):
@@ -44,7 +44,7 @@ def test_annealing_reaches_a_narrow_target_behind_a_wall(rng):
         return jax.numpy.where(z[0] > 0, ((z / widths) ** 2).sum() / 2, np.inf)
 
     reference, particles = Partial(lambda z: z @ z / 2), rng.standard_normal((1024, 6))
-    ratio = log_normalizer_ratio(reference, Partial(target, widths), particles, 0)
+    ratio = annealed(reference, Partial(target, widths), particles, 0)[0]
     assert ratio.stderr < 0.15
     assert_within_errors(ratio.value, np.log(widths).sum() - math.log(2), ratio.stderr)
 
