@@ -2,6 +2,9 @@
 
 import numpy as np
 
+from gibbsprior.results.precision import CACHED_ENTRIES
+from gibbsprior.results.threads import on_all_cores
+
 _BATCHES = 10
 _BINS = 128
 _REACH = 4.0
@@ -63,26 +66,32 @@ class RunningQuantiles:
     """
 
     def __init__(self, center: np.ndarray, spread: np.ndarray) -> None:
-        self.center, self.spread = (
-            center,
-            np.where(spread > 0, spread, 1e-12 * abs(center) + 1e-300),
-        )
-        self.counts = np.zeros(center.size * _BINS, np.int32)
-        self.offsets = _BINS * np.arange(center.size).reshape(center.shape)
+        self.shape, self.center = center.shape, center.ravel()
+        self.spread = np.where(spread > 0, spread, 1e-12 * abs(center) + 1e-300).ravel()
+        self.counts = np.zeros((center.size, _BINS), np.int32)
 
     def update(self, values: np.ndarray) -> None:
         """Take in values of shape (chains, count, *shape)."""
-        for row in values.swapaxes(0, 1) if self.center.size > 4096 else [values]:
-            position = np.arcsinh((row - self.center) / self.spread) + _REACH
-            bins = np.clip(position * (_BINS / (2 * _REACH)), 0, _BINS - 1).astype(int)
-            np.add.at(self.counts, (bins + self.offsets).ravel(), np.int32(1))
+        rows = values.reshape(-1, len(self.center))
+        width = max(CACHED_ENTRIES // len(rows), 16)
+
+        def count(start: int) -> None:
+            part = slice(start, start + width)
+            standard = (rows[:, part] - self.center[part]) / self.spread[part]
+            standard = standard.clip(-1e3, 1e3).astype(np.float32)
+            # This is arcsinh, which NumPy computes far more slowly.
+            position = np.copysign(np.log(abs(standard) + np.sqrt(1 + standard**2)), standard)
+            bins = ((position + _REACH) * (_BINS / (2 * _REACH))).clip(0, _BINS - 1).astype(int)
+            bins += _BINS * np.arange(bins.shape[1])
+            np.add.at(self.counts[part].ravel(), bins.ravel(), np.int32(1))
+
+        on_all_cores(count, range(0, len(self.center), width))
 
     def quantile(self, level: float) -> np.ndarray:
         """The quantile at ``level`` of each coordinate."""
-        counts = self.counts.reshape(-1, _BINS)
-        totals = np.cumsum(counts, axis=1, dtype=np.int32)
-        goal, rows = level * totals[0, -1], np.arange(len(counts))
+        totals = np.cumsum(self.counts, axis=1, dtype=np.int32)
+        goal, rows = level * totals[0, -1], np.arange(len(totals))
         index = (totals < goal).sum(axis=1)
-        position = index + 1 - (totals[rows, index] - goal) / counts[rows, index]
+        position = index + 1 - (totals[rows, index] - goal) / self.counts[rows, index]
         standard = np.sinh(position * (2 * _REACH / _BINS) - _REACH)
-        return self.center + self.spread * standard.reshape(self.center.shape)
+        return (self.center + self.spread * standard).reshape(self.shape)
