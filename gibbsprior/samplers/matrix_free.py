@@ -40,6 +40,7 @@ class MatrixFreePrecision(eqx.Module):
         spectrum: The half of AᵀA's Fourier spectrum that ``rfftn`` uses, if it is circulant.
         forward_bound: A diagonal, or one number, that is at least AᵀA; or else a map that is at
             least |A| in each entry.
+        most_ratio: How far the data's mass can slow a direction that the prior alone holds.
         rows: W.
         rows_bound: A map that is at least |W| in each entry, or else the number ‖W‖².
     """
@@ -47,6 +48,7 @@ class MatrixFreePrecision(eqx.Module):
     forward: Operator
     spectrum: Array | None
     forward_bound: Operator | Array
+    most_ratio: Array
     rows: Operator
     rows_bound: Operator | Array
     grid: tuple[int, ...] = eqx.field(static=True)
@@ -63,19 +65,21 @@ class MatrixFreePrecision(eqx.Module):
         self.grid, self.spectrum = (), None
         if spectrum is not None and spectrum.ndim:
             self.grid, self.spectrum = spectrum.shape, spectrum[..., : spectrum.shape[-1] // 2 + 1]
-        local = forward.absolute() if is_local else None
-        self.forward_bound = local or np.asarray(
-            column_sizes * _squared_norm(forward, column_sizes)
-        )
+        local, self.most_ratio = forward.absolute() if is_local else None, np.asarray(np.inf)
+        if local is not None:
+            self.forward_bound = local
+        elif self.spectrum is None and (diagonal := _diagonal_gram(forward)) is not None:
+            # An exact mass slows nothing, however low the noise. This much crosses gaps in a mask.
+            self.forward_bound, self.most_ratio = diagonal, np.asarray(2.5)
+        else:
+            self.forward_bound = np.asarray(column_sizes * _squared_norm(forward, column_sizes))
         self.rows_bound = np.asarray(_squared_norm(rows)) if absolute is None else absolute
 
     def dynamics(self, v: Array, precision: Array, jitter: Array) -> Dynamics:
         """The motion for these variances and τ. ``jitter``, a normal number, averts resonance."""
         weights = 1 / v
-        prior_mass, data_mass = (
-            _mass(self.rows_bound, weights),
-            _mass(self.forward_bound, precision),
-        )
+        prior_mass = _mass(self.rows_bound, weights)
+        data_mass = _mass(self.forward_bound, precision)
         inverse_mass = 1 / (prior_mass + data_mass)
 
         def stiffness(x: Array) -> Array:
@@ -85,7 +89,8 @@ class MatrixFreePrecision(eqx.Module):
         # The slow directions are those that the prior alone holds, or smooth ones that the data do.
         ratio = jnp.mean(jnp.sqrt(data_mass / prior_mass))
         smooth = jnp.minimum(1.2 / ratio, self.rows.shape[1] ** 0.5)
-        duration = jnp.minimum(jnp.maximum(_REACH * jnp.hypot(1, ratio), smooth), _LONGEST / 1.3)
+        rough = _REACH * jnp.hypot(1, jnp.minimum(ratio, self.most_ratio))
+        duration = jnp.minimum(jnp.maximum(rough, smooth), _LONGEST / 1.3)
         return Dynamics(stiffness, inverse_mass, duration * (1 + 0.3 * jnp.tanh(jitter)))
 
     def _gram(self, x: Array, precision: Array) -> Array:
@@ -101,6 +106,13 @@ def _mass(bound: Operator | Array, weights: Array) -> Array:
         return bound * jnp.max(weights)
     # Gershgorin's bound. An FFT may round a zero to either side.
     return abs(bound.adjoint(weights * bound.apply(jnp.ones(bound.shape[1], weights.dtype))))
+
+
+def _diagonal_gram(operator: Operator) -> np.ndarray | None:
+    """The diagonal of AᵀA if that is all of it, as for a mask."""
+    probes = np.random.default_rng(0).uniform(1, 2, (2, operator.shape[1]))
+    first, second = operator.adjoint_rows(operator.apply_rows(probes)) / probes
+    return first if np.allclose(first, second, rtol=1e-12, atol=0) else None
 
 
 def _squared_norm(operator: Operator, column_sizes: Array = 1.0) -> float:

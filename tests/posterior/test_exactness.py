@@ -185,3 +185,13 @@ def test_a_projection_by_ray_integrals_has_an_exact_posterior():
     posterior = gp.Posterior(prior, np.eye(2), [1.0, -1.0], 0.7)
     truth = Plane(prior, posterior.log_likelihood, [(-4, 6), (-6, 4)], 100)
     truth.assert_matches(posterior.sample(500, 2, warmup=150).posterior["x"].values)
+
+
+def test_a_gap_in_nearly_noiseless_data_is_filled_from_its_posterior(rng):
+    y = np.kron(rng.random((3, 3)), np.ones((8, 8)))
+    y[4:12, 4:12] = np.nan
+    prior = gp.GibbsPrior(gp.TotalVariation(y.shape, weight=10.0))
+    x = gp.Posterior(prior, 1.0, y, 1e-7).draws(300)
+    seen = ~np.isnan(y.ravel())
+    assert_virial(prior, np.eye(y.size)[seen], y.ravel()[seen], 1e-7, x)
+    assert (x[:, :, 4:12, 4:12].std(axis=1) > 0.03).all()
