@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 
 from gibbsprior.learning.sources.gaussian import Gaussian
-from gibbsprior.samplers.ellipsoid import Draws
+from gibbsprior.samplers.chains import Draws
 
 _MODE_STARTS = 3
 _MODE_STEPS = 200

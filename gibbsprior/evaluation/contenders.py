@@ -13,10 +13,10 @@ from gibbsprior.bodies.lp import LpBall
 from gibbsprior.evaluation.conjugate import ConditionedGaussian, MixturePosterior, MixtureRun
 from gibbsprior.evaluation.general import GeneralPosterior
 from gibbsprior.inference import ellipsoids
+from gibbsprior.inference.blocks import Block
 from gibbsprior.inference.dispatch import SAMPLERS, Run, Sampler, Start
 from gibbsprior.inference.posterior import Posterior
 from gibbsprior.inference.problem import Problem
-from gibbsprior.inference.runs import Block
 from gibbsprior.learning.sources.base import Source
 from gibbsprior.learning.sources.contoured import Contoured
 from gibbsprior.learning.sources.convert import as_source

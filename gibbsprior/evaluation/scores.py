@@ -5,7 +5,8 @@ from itertools import groupby
 
 import numpy as np
 
-from gibbsprior.inference.runs import Block, Plan, stream
+from gibbsprior.inference.blocks import Block
+from gibbsprior.inference.runs import Plan, stream
 from gibbsprior.inference.summary import RunningSignal
 
 CURVE_LEVELS = np.linspace(0, 1, 21)

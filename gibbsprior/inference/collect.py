@@ -13,7 +13,7 @@ from gibbsprior.inference.diagnostics import diagnose
 from gibbsprior.inference.dispatch import SAMPLERS
 from gibbsprior.inference.runs import Plan, stream
 from gibbsprior.results.checks import require_memory
-from gibbsprior.samplers.ellipsoid import Draws
+from gibbsprior.samplers.chains import Draws
 
 if TYPE_CHECKING:
     from gibbsprior.inference.posterior import Posterior

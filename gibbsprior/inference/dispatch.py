@@ -12,8 +12,8 @@ from gibbsprior.inference.gibbs import gibbs_chains, has_gibbs
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.whitened import nuts_chains, tempering_chains
 from gibbsprior.results.checks import one_of
-from gibbsprior.samplers.chains import Kernel, MarkovRun
-from gibbsprior.samplers.ellipsoid import Draws, IndependentRun
+from gibbsprior.samplers.chains import Draws, Kernel, MarkovRun
+from gibbsprior.samplers.ellipsoid import IndependentRun
 from gibbsprior.samplers.independence import IndependenceRun
 
 Chains = Callable[[Problem, np.ndarray, int, np.random.Generator], tuple[Kernel, Draws, Draws]]

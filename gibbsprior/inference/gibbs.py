@@ -17,17 +17,16 @@ from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix, invertible
 from gibbsprior.results.memo import remembered
 from gibbsprior.results.precision import Array
-from gibbsprior.samplers.banded import ROUNDING, BandedCholesky
-from gibbsprior.samplers.bounces import BoxBounces
-from gibbsprior.samplers.chains import Kernel
-from gibbsprior.samplers.cholesky import DataCholesky, PrecisionCholesky
-from gibbsprior.samplers.counts import CorrectedReflections
-from gibbsprior.samplers.ellipsoid import Draws
-from gibbsprior.samplers.flow import HamiltonianFlow
+from gibbsprior.samplers.chains import Draws, Kernel
+from gibbsprior.samplers.gibbs.banded import ROUNDING, BandedCholesky
+from gibbsprior.samplers.gibbs.bounces import BoxBounces
+from gibbsprior.samplers.gibbs.cholesky import DataCholesky, PrecisionCholesky
+from gibbsprior.samplers.gibbs.counts import CorrectedReflections
+from gibbsprior.samplers.gibbs.flow import HamiltonianFlow
+from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian, Move
+from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
+from gibbsprior.samplers.gibbs.reflections import BoxReflections, Walls
 from gibbsprior.samplers.groups import GroupSum
-from gibbsprior.samplers.latent_gaussian import LatentGaussian, Move
-from gibbsprior.samplers.matrix_free import MatrixFreePrecision
-from gibbsprior.samplers.reflections import BoxReflections, Walls
 
 Coordinates = tuple[Operator, Operator, Operator, Move]
 """The maps z ↦ x, z ↦ Ax and z ↦ Wx, and the move in z."""
@@ -109,7 +108,7 @@ def _banded(problem: Problem, penalty: GroupSum) -> Coordinates | None:
     coordinates, own_rows = (identity, rows) if to_signal is identity else (rows, identity)
     matrix = dense_forward(problem)
     move = BandedCholesky.of(matrix.T @ matrix, rows.dense(), coordinates, widest)
-    return move and (to_signal, forward.after(to_signal), own_rows, move)
+    return None if move is None else (to_signal, forward.after(to_signal), own_rows, move)
 
 
 def _factorised(problem: Problem, penalty: GroupSum) -> Coordinates:

@@ -10,9 +10,10 @@ from jax.tree_util import Partial
 from scipy.optimize import Bounds
 
 from gibbsprior.inference import ellipsoids
+from gibbsprior.inference.blocks import Block
 from gibbsprior.inference.dispatch import choose_sampler
 from gibbsprior.inference.problem import Problem
-from gibbsprior.inference.runs import Block, Plan, stream
+from gibbsprior.inference.runs import Plan, stream
 from gibbsprior.inference.starts import rough_solution
 from gibbsprior.results.errors import ConvergenceWarning
 from gibbsprior.results.precision import Array, in_float64, to_jax

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gibbsprior.inference import collect, ellipsoids
+from gibbsprior.inference.blocks import Block, cut, in_turn
 from gibbsprior.inference.bounds import read_bounds
 from gibbsprior.inference.concavity import log_concavity
 from gibbsprior.inference.dispatch import Sampler, choose_sampler
@@ -19,7 +20,7 @@ from gibbsprior.inference.measurements import layouts, read_measurements
 from gibbsprior.inference.mode import find_modes
 from gibbsprior.inference.model import NumPyroKernel, run_model
 from gibbsprior.inference.problem import Problem
-from gibbsprior.inference.runs import Block, Plan, in_turn
+from gibbsprior.inference.runs import Plan
 from gibbsprior.inference.summary import Summary, summarize
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_operator
@@ -30,8 +31,6 @@ from gibbsprior.results.memo import remembered
 from gibbsprior.results.verdict import Verdict
 from gibbsprior.samplers.ellipsoid import EllipsoidPosterior
 
-_BLOCK_ROWS = 256
-_BLOCK_ENTRIES = 2**14
 _OWN_DATA: Any = object()
 
 
@@ -259,15 +258,11 @@ class Posterior:
             y, self.operator, self.prior.event_shape
         )
         self.likelihood.check(measurements.values, self.box)
-        size = int(np.clip(_BLOCK_ENTRIES // self.prior.body.dim, 1, _BLOCK_ROWS))
-        self._blocks = []
+        self._blocks: list[Block] = []
         for group in measurements.groups():
             observed = ~np.isnan(measurements.values[group[0]])
             problem = self._complete if observed.all() else self._problem(observed)
-            for rows in np.array_split(group, math.ceil(len(group) / size)):
-                self._blocks.append(
-                    Block(problem, rows, problem.standardize(measurements.values[rows]))
-                )
+            self._blocks += cut(problem, group, measurements.values)
 
     def _sampler(self, name: str) -> Sampler:
         # Missing entries can only take options away, so such a problem decides for the stack.

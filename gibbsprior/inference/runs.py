@@ -1,42 +1,23 @@
 """Drives a sampler over a stack of measurements, and hands on the draws in pieces."""
 
-import copy
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from itertools import groupby
+from dataclasses import dataclass, field
 
 import numpy as np
 from tqdm import tqdm
 
+from gibbsprior.inference.blocks import Block, in_turn, joined, joins_for_devices
 from gibbsprior.inference.dispatch import Run, Sampler, Start
 from gibbsprior.inference.problem import Problem
 from gibbsprior.results import devices
 from gibbsprior.results.precision import BLOCK_ENTRIES
 from gibbsprior.results.progress import progress_bar
-from gibbsprior.samplers.ellipsoid import Draws
+from gibbsprior.samplers.chains import Draws
 from gibbsprior.samplers.running import RunningMoments
 
 _MOST_DRAWS = 250
 _DRAWS_PER_MEMORY = 2
 _LARGE = 2**14
-_KEPT_PATTERNS = 8
-
-
-@dataclass(frozen=True)
-class Block:
-    """Rows of the stack that are solved together, with their standardised measurements."""
-
-    problem: Problem
-    rows: np.ndarray
-    y: np.ndarray
-
-
-def in_turn(blocks: list[Block]) -> Iterator[Block]:
-    """The blocks. Where they miss many different entries, each one's factorisations die with it."""
-    is_varied = len({id(block.problem) for block in blocks}) > _KEPT_PATTERNS
-    for block in blocks:
-        yield replace(block, problem=copy.copy(block.problem)) if is_varied else block
 
 
 @dataclass
@@ -65,8 +46,8 @@ def stream(
     blocks: list[Block], plan: Plan, progress: bool | None
 ) -> Iterator[tuple[Block, int, Draws]]:
     """Each block's draws in order, as (block, first draw, arrays led by (chains, count, rows))."""
-    plan.joins = plan.joins or _joins(blocks, plan.chains)
-    blocks, stack = _joined(blocks, plan.joins), sum(len(block.rows) for block in blocks)
+    plan.joins = plan.joins or joins_for_devices(blocks, plan.chains)
+    blocks, stack = joined(blocks, plan.joins), sum(len(block.rows) for block in blocks)
     per_block = plan.draws + (0 if plan.kept else plan.warmup)
     with progress_bar(len(blocks) * per_block, plan.sampler.name, progress) as bar:
         for index, block in enumerate(in_turn(blocks)):
@@ -89,22 +70,6 @@ def stream(
                     shape = (plan.chains, stack, *values.shape[2:])
                     plan.state[name] = np.empty(shape, values.dtype)
                 plan.state[name][:, block.rows] = values
-
-
-def _joins(blocks: list[Block], chains: int) -> int:
-    if len(blocks) == 1:
-        return 1
-    # One chain of a large image is work enough for a device.
-    return math.ceil(devices.mesh().size / (chains if blocks[0].problem.dim > _LARGE else 1))
-
-
-def _joined(blocks: list[Block], count: int) -> list[Block]:
-    alike = [list(group) for _, group in groupby(blocks, lambda block: id(block.problem))]
-    return [
-        Block(run[0].problem, np.hstack([b.rows for b in run]), np.vstack([b.y for b in run]))
-        for group in alike
-        for run in (group[start : start + count] for start in range(0, len(group), count))
-    ]
 
 
 def _pieces(total: int, block: Block, plan: Plan) -> Iterator[tuple[int, int]]:

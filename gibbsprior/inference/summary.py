@@ -11,7 +11,7 @@ import numpy as np
 from gibbsprior.inference.diagnostics import Diagnosis
 from gibbsprior.inference.runs import Plan, stream
 from gibbsprior.results.checks import require_memory
-from gibbsprior.samplers.ellipsoid import Draws
+from gibbsprior.samplers.chains import Draws
 from gibbsprior.samplers.running import RunningMoments, RunningQuantiles
 
 if TYPE_CHECKING:

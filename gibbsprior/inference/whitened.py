@@ -13,8 +13,7 @@ from gibbsprior.inference.starts import rough_solution
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix
 from gibbsprior.results.precision import Array
-from gibbsprior.samplers.chains import Kernel, State
-from gibbsprior.samplers.ellipsoid import Draws
+from gibbsprior.samplers.chains import Draws, Kernel, State
 from gibbsprior.samplers.nuts import Nuts
 from gibbsprior.samplers.tempering import Tempering, first_ladder
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from gibbsprior.results.precision import BLOCK_ENTRIES, in_float64
+from gibbsprior.results.precision import BLOCK_ENTRIES, Array, in_float64
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ def pays_to_shard(rows: np.ndarray, cost: int) -> bool:
 
 
 @eqx.filter_jit
-def _map_shards(function: Callable[[Any], Any], rows: jax.Array, over: Mesh) -> jax.Array:
+def _map_shards(function: Callable[[Any], Any], rows: Array, over: Mesh) -> Array:
     whole, cut = PartitionSpec(), PartitionSpec(AXIS)
     return jax.shard_map(operator.call, mesh=over, in_specs=(whole, cut), out_specs=cut)(
         function, rows

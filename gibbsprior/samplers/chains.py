@@ -15,14 +15,25 @@ from jax.sharding import Mesh, PartitionSpec
 from gibbsprior.results import devices
 from gibbsprior.results.precision import Array, in_float64, to_jax
 from gibbsprior.results.threads import on_all_cores
-from gibbsprior.samplers.ellipsoid import Draws
 
 State = dict[str, Array]
 
+Draws = dict[str, np.ndarray]
+"""Named arrays. Every sampler gives "x", its "gauge" and its "misfit"."""
+
 _CPU_BUFFER = 2**19
 _MOST_BUFFERED = 256
-_LAPACK = {"cholesky", "eig", "eigh", "geqrf", "householder_product", "lu", "qr", "svd"}
-_LAPACK.add("triangular_solve")
+_LAPACK = {
+    "cholesky",
+    "eig",
+    "eigh",
+    "geqrf",
+    "householder_product",
+    "lu",
+    "qr",
+    "svd",
+    "triangular_solve",
+}
 
 
 class Kernel(eqx.Module):

@@ -9,12 +9,10 @@ from scipy.special import logsumexp
 from gibbsprior.results.devices import pays_to_shard, shard_rows
 from gibbsprior.results.precision import CACHED_ENTRIES
 from gibbsprior.results.threads import on_all_cores
+from gibbsprior.samplers.chains import Draws
 from gibbsprior.samplers.scale import RandomScale, ScaleLaw
 from gibbsprior.samplers.spectrum import Spectrum
 from gibbsprior.samplers.variance import log_variance_density, variance_lattice
-
-Draws = dict[str, np.ndarray]
-"""Named arrays. Every sampler gives "x", its "gauge" and its "misfit"."""
 
 
 class EllipsoidPosterior:

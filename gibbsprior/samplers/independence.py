@@ -12,7 +12,8 @@ from gibbsprior.results.devices import pays_to_shard, shard_rows
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import BLOCK_ENTRIES, CACHED_ENTRIES, Array
 from gibbsprior.results.threads import on_all_cores
-from gibbsprior.samplers.ellipsoid import Draws, EllipsoidPosterior
+from gibbsprior.samplers.chains import Draws
+from gibbsprior.samplers.ellipsoid import EllipsoidPosterior
 from gibbsprior.samplers.scale import ScaleLaw
 from gibbsprior.samplers.soft_minimum import soft_minimum
 from gibbsprior.samplers.spectrum import Spectrum

@@ -62,7 +62,7 @@ def sampled():
 
 
 def cut_as_for_several_devices():
-    return mock.patch("gibbsprior.inference.runs._joins", return_value=2)
+    return mock.patch("gibbsprior.inference.runs.joins_for_devices", return_value=2)
 
 
 @pytest.fixture(scope="module")
@@ -99,3 +99,13 @@ def test_a_run_continues_on_other_devices_as_it_began():
         whole = posterior.sample(**SHORT)
         half = posterior.sample(**SHORT | {"draws": 6})
     np.testing.assert_array_equal(posterior.extend(half, 6).posterior["x"], whole.posterior["x"])
+
+
+@pytest.mark.arviz
+def test_a_result_that_does_not_name_its_joins_ran_each_block_alone():
+    posterior = sparse_posterior(STACK)
+    whole, half = posterior.sample(**SHORT), posterior.sample(**SHORT | {"draws": 6})
+    del half.posterior.attrs["joins"]
+    with cut_as_for_several_devices():
+        longer = posterior.extend(half, 6)
+    np.testing.assert_array_equal(longer.posterior["x"], whole.posterior["x"])

@@ -8,7 +8,7 @@ from sklearn.linear_model import Lasso
 from tolerances import assert_within_errors
 
 import gibbsprior as gp
-from gibbsprior.samplers.flow import flow
+from gibbsprior.samplers.gibbs.flow import flow
 
 
 @pytest.mark.parametrize(

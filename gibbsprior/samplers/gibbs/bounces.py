@@ -11,9 +11,9 @@ from jax.scipy.special import ndtr
 from gibbsprior.operators.matrix import Invertible
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import State
-from gibbsprior.samplers.cholesky import PrecisionCholesky
-from gibbsprior.samplers.latent_gaussian import GaussianMove
-from gibbsprior.samplers.reflections import Walls
+from gibbsprior.samplers.gibbs.cholesky import PrecisionCholesky
+from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove
+from gibbsprior.samplers.gibbs.reflections import Walls
 
 _MOST_BOUNCES = 3000
 

@@ -14,10 +14,10 @@ from jax.scipy.special import log_ndtr
 
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import State
-from gibbsprior.samplers.chebyshev import NODES, apply_functions
-from gibbsprior.samplers.latent_gaussian import Move
-from gibbsprior.samplers.matrix_free import MatrixFreePrecision
-from gibbsprior.samplers.reflections import LEAST_MARGIN, Walls, reflections
+from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
+from gibbsprior.samplers.gibbs.latent_gaussian import Move
+from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
+from gibbsprior.samplers.gibbs.reflections import LEAST_MARGIN, Walls, reflections
 from gibbsprior.samplers.tuning import tuned_step
 
 _GOAL = 0.75

@@ -12,9 +12,9 @@ import numpy as np
 
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import State
-from gibbsprior.samplers.chebyshev import NODES, apply_functions
-from gibbsprior.samplers.latent_gaussian import GaussianMove
-from gibbsprior.samplers.matrix_free import MatrixFreePrecision
+from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
+from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove
+from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
 
 
 class HamiltonianFlow(GaussianMove):

@@ -17,8 +17,8 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from gibbsprior.operators.base import Operator
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import State
-from gibbsprior.samplers.cholesky import NOISE_GAIN, lower_factor, overrelax
-from gibbsprior.samplers.latent_gaussian import GaussianMove
+from gibbsprior.samplers.gibbs.cholesky import NOISE_GAIN, lower_factor, overrelax
+from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove
 
 ROUNDING = 1e-15
 """Entries of AᵀA below this share of their diagonal are within the error of computing them."""

@@ -152,7 +152,7 @@ class LatentGaussian(Kernel):
 
 def _many_uniform(key: Array, count: int, dtype: Any, time: Array) -> Array:
     # On a CPU this runs over twice as fast as the default, but each use is slow to compile.
-    wide = jax.random.wrap_key_data(jnp.resize(jax.random.key_data(key), 4), impl="threefry4x32")
+    wide = jax.random.wrap_key_data(jnp.resize(jax.random.key_data(key), (4,)), impl="threefry4x32")
     # The branch is always taken. Without it XLA copies the generator into each use of its output.
     return jax.lax.cond(
         time >= 0,

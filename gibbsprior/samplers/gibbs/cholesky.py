@@ -8,7 +8,7 @@ from jax.scipy.linalg import solve_triangular
 
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import State
-from gibbsprior.samplers.latent_gaussian import GaussianMove
+from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove
 
 # Adler's over-relaxation: z' = μ − α(z − μ) + √(1 − α²)·noise keeps the Gaussian invariant and
 # crosses it faster. A larger α slows the mixing of the tails.

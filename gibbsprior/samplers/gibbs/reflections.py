@@ -15,9 +15,9 @@ import numpy as np
 
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import State
-from gibbsprior.samplers.chebyshev import NODES, apply_functions
-from gibbsprior.samplers.latent_gaussian import GaussianMove
-from gibbsprior.samplers.matrix_free import MatrixFreePrecision
+from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
+from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove
+from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
 
 LEAST_MARGIN = 2.0
 """c. A larger one shortens the series for the square root, and lengthens the path."""

@@ -1,0 +1,1 @@
+"""The latent-Gaussian Gibbs sampler, and one file for each of its moves."""
