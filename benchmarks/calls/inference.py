@@ -1,5 +1,6 @@
 """What a posterior answers besides its draws, and `compare`."""
 
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -88,13 +89,22 @@ def by_stack(method, counts):
     ]
 
 
+def past_the_limit():
+    pose = image_posterior(208)
+
+    def refused():
+        with suppress(ValueError):
+            pose().log_evidence()
+
+    return refused
+
+
 CALLS = [
-    *by_dimension("map", ["ellipsoid", "union of 8", "ℓ1", "ℓ0.7"], [32, 320]),
+    *by_dimension("map", ["union of 8", "ℓ1"], [32, 320]),
+    *by_dimension("map", ["ℓ0.7"], [16, 160]),
     *by_stack("map", [100, 1000]),
     *by_side("map"),
-    *by_dimension("log_evidence", ["ellipsoid", "union of 8"], [32, 320]),
-    *by_dimension("log_evidence", ["ℓ1"], [16, 160]),
-    *by_stack("log_evidence", [10, 100]),
+    *by_dimension("log_evidence", ["union of 8", "ℓ1"], [16, 160]),
     *[
         Call(
             "log_evidence, ℓ1 with bounds",
@@ -103,15 +113,15 @@ CALLS = [
         )
         for dim in (4, 40)
     ],
-    *by_dimension("log_concavity", ["ℓ1", "union of 8"], [32, 320]),
-    *by_side("log_concavity"),
+    Call("log_evidence, refused", "208×208", past_the_limit),
+    *by_dimension("log_concavity", ["union of 8"], [32, 320]),
     *[
-        Call(f"{method}, {kind}", f"d = {dim}", partial(against_gaussian, method, kind, dim))
-        for method, kind in [("tv_bound", "ellipsoid"), ("tv_bound", "ℓ1"), ("reweight", "ℓ1")]
-        for dim in (8, 80)
+        Call(f"{method}, ℓ1", f"d = {dim}", partial(against_gaussian, method, "ℓ1", dim))
+        for method in ("tv_bound", "reweight")
+        for dim in (6, 60)
     ],
     *[
         Call("compare, 4 priors", f"d = 16, {count} signals", partial(comparison, count))
-        for count in (50, 500)
+        for count in (20, 200)
     ],
 ]

@@ -19,6 +19,7 @@ from gibbsprior.samplers.chains import State
 _PROPOSALS = 4096
 _PARTICLES = 2048
 _FREEDOM = 5
+_HASTY = 0.4
 _WEIGHING_LIMIT = 64
 _MOST_ADAPTATIONS = 10
 _MOST_BATCHES = 16
@@ -60,8 +61,10 @@ def _row_integral(problem: Problem, y: np.ndarray, rng: np.random.Generator) -> 
     may_weigh = problem.dim <= _WEIGHING_LIMIT and covering**problem.dim <= _LARGEST_COVER
     estimate = _weighed(start, rng, may_travel=covering == 1) if may_weigh else None
     if estimate is None:
-        # Where the stand-in may be far off, a first run only finds out where the target lies.
-        estimate = _annealed(start, rng, runs=1 if problem.is_plain and covering == 1 else 2)
+        if not problem.is_plain or covering > 1:
+            # The stand-in may be far off, so a hasty run first finds out where the target lies.
+            start = start.fitted_to(_annealed(start, rng, divergence=_HASTY)[1])
+        estimate = _annealed(start, rng)[0]
     return estimate + (np.log(data["spread"]).sum() + stand_in.spectrum.log_det)
 
 
@@ -147,9 +150,9 @@ def _weighed(potential: _Potential, rng: np.random.Generator, may_travel: bool) 
     return Estimate(value, error, "importance sampling")
 
 
-def _annealed(potential: _Potential, rng: np.random.Generator, runs: int) -> Estimate:
-    w = _student_draws(rng, _PARTICLES, len(potential.middle))
-    estimate, w = annealed(Partial(_student_potential), potential, w, int(rng.integers(2**31)))
-    if runs > 1:
-        return _annealed(potential.fitted_to(w), rng, runs - 1)
-    return estimate + potential.log_jacobian()
+def _annealed(
+    potential: _Potential, rng: np.random.Generator, **options: float
+) -> tuple[Estimate, np.ndarray]:
+    w, seed = _student_draws(rng, _PARTICLES, len(potential.middle)), int(rng.integers(2**31))
+    estimate, w = annealed(Partial(_student_potential), potential, w, seed, **options)
+    return estimate + potential.log_jacobian(), w

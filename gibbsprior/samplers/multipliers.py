@@ -5,6 +5,8 @@ The rounds converge to the non-smooth minimum itself, with no vanishing smoothin
 """
 
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -18,17 +20,26 @@ from gibbsprior.samplers.groups import GroupSum
 Smooth = Callable[[Array], Array]
 """A callable pytree."""
 
-_ROUNDS = 60
-_STEPS = 60
+_ROUNDS = 300
+_STEPS = 30
 _GAP = 1e-6
+_GROWTH = 1.3
+_STIFFEST = 100
 
 
 def minimize_smooth(
     function: Smooth, start: np.ndarray, bounds: scipy.optimize.Bounds | None, steps: int
 ) -> tuple[np.ndarray, bool]:
     """L-BFGS-B's minimiser, and whether it stopped before running out of steps."""
+    # Taking the function apart at each step would cost as much as evaluating it.
+    arrays, static = eqx.partition(function, eqx.is_array)
+    leaves, structure = jax.tree.flatten(arrays)
+    rest, rest_structure = jax.tree.flatten(static)
+    evaluate = partial(
+        _value_and_gradient, (structure, rest_structure, tuple(rest)), to_jax(leaves)
+    )
     result = scipy.optimize.minimize(
-        lambda x: jax.tree.map(np.asarray, _value_and_gradient(function, x)),
+        lambda x: tuple(map(np.asarray, evaluate(x))),
         start,
         jac=True,
         method="L-BFGS-B",
@@ -46,14 +57,17 @@ def minimize_penalized(
     dual, previous = np.zeros(penalty.operator.shape[0]), np.inf
     _, gauge, _, _ = _assess(smooth, penalty, x, dual, np.asarray(1.0))
     typical = max(float(gauge), 1e-6) / penalty.count
-    for index in range(_ROUNDS):
-        stiffness = np.asarray(min(1.5**index, 100) / typical)
+    stiffness, last_slack = np.asarray(1 / typical), np.inf
+    for _ in range(_ROUNDS):
         x, _ = minimize_smooth(_Envelope(smooth, penalty, dual, stiffness), x, bounds, _STEPS)
         dual, gauge, slack, rest = _assess(smooth, penalty, x, dual, stiffness)
-        value = float(rest + gauge)
-        if max(float(slack), abs(previous - value)) < _GAP * len(x):
+        value, slack = float(rest + gauge), float(slack)
+        if max(slack, abs(previous - value)) < _GAP * len(x):
             return x, True
-        previous = value
+        # Stiffness speeds up the multipliers but slows each round, so it grows only as needed.
+        if slack > max(_GAP * len(x), 0.8 * last_slack):
+            stiffness = np.asarray(min(_GROWTH * stiffness, _STIFFEST / typical))
+        previous, last_slack = value, slack
     return x, False
 
 
@@ -69,8 +83,9 @@ class _Envelope(eqx.Module):
         return self.smooth(x) + huber.sum() / self.stiffness
 
 
-@eqx.filter_jit
-def _value_and_gradient(function: Smooth, x: Array) -> tuple[Array, Array]:
+@partial(jax.jit, static_argnums=0)
+def _value_and_gradient(static: Any, leaves: list[Array], x: Array) -> tuple[Array, Array]:
+    function = eqx.combine(static[0].unflatten(leaves), static[1].unflatten(static[2]))
     return jax.value_and_grad(function)(x)
 
 
