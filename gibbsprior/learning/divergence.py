@@ -7,6 +7,7 @@ import numpy as np
 
 from gibbsprior.learning.sources.base import Source
 from gibbsprior.learning.sources.convert import as_source
+from gibbsprior.learning.sources.weighing import error_of_mean
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.results.checks import integer
 from gibbsprior.results.estimate import Estimate
@@ -79,18 +80,3 @@ def _mean_log_ratio(source: Source, prior: GibbsPrior, seed: int) -> Estimate:
         if (stderr := error_of_mean(ratios)) < _TOLERANCE:
             break
     return Estimate(ratios.mean(), stderr, f"mean over {len(ratios):,} draws")
-
-
-def error_of_mean(terms: np.ndarray) -> float:
-    """The standard error of a mean, widened for the part of a heavy upper tail that went unseen.
-
-    Hill's estimate k of the tail's shape gives the mean excess beyond the largest term. It is
-    negligible unless the variance is infinite (k > 1/2), and infinite when the mean is (k ≥ 1).
-    """
-    stderr = terms.std(ddof=1) / math.sqrt(len(terms))
-    excess = np.sort(terms)[-math.isqrt(len(terms)) :] - np.median(terms)
-    if excess[0] <= stderr:
-        return stderr
-    k = np.log(excess[1:] / excess[0]).mean()
-    largest = excess[0] * len(excess) ** k
-    return math.hypot(stderr, largest / (1 - k) / len(terms)) if k < 1 else math.inf

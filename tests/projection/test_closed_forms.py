@@ -12,8 +12,8 @@ from scipy import integrate, stats
 from tolerances import assert_mean, assert_within_errors
 
 import gibbsprior as gp
-from gibbsprior.learning.divergence import error_of_mean
 from gibbsprior.learning.sources.convert import as_source
+from gibbsprior.learning.sources.weighing import error_of_mean
 
 GAUSSIAN_KL = {1: 0.0484172947, 2: 0.0652883442, 10: 0.0886712731, 100: 0.0957444426}
 LOC, SCALE = np.array([1.0, -2.0]), np.array([0.5, 3.0])
@@ -124,6 +124,16 @@ def test_the_moments_of_an_awkward_profile(log_profile, law):
     mean = 0.65 if law.dist.name == "uniform" else 2 * law.pdf(0) * 1.05 / 0.05
     assert gp.project(P).gauges([mean]) == pytest.approx(1, rel=1e-8)
     assert P.entropy() == pytest.approx(law.entropy(), rel=1e-8)
+
+
+def test_a_covariance_too_large_to_hold_is_refused_before_it_is_built():
+    zeros = np.zeros(10**6)
+    for P in [
+        dist.LowRankMultivariateNormal(zeros, zeros[:, None], zeros + 1),
+        stats.matrix_normal(zeros.reshape(1000, 1000)),
+    ]:
+        with pytest.raises(ValueError, match=r"1,000,000 entries.*GiB"):
+            gp.project(P)
 
 
 def test_batches_keep_their_shape():

@@ -11,6 +11,7 @@ from tolerances import assert_follows, assert_mean, assert_within_errors
 import gibbsprior as gp
 from gibbsprior.bodies.rounding import gauges_and_gradients
 from gibbsprior.learning.sources.convert import as_source
+from gibbsprior.results.precision import to_jax
 
 BLOBS = [stats.multivariate_normal(m, s) for m, s in [([3, 0], 0.01), ([1, 0], 0.1), ([-1, 1], 1)]]
 WEIGHTS = np.array([0.2, 0.3, 0.5])
@@ -121,6 +122,22 @@ def test_the_constant_counts_a_wide_component_under_a_narrow_one():
 
     source = as_source(log_density, 10)
     assert_within_errors(source.log_mass, np.log(2), source.normalizer_error)
+
+
+def test_the_tails_of_a_curved_density_are_reached():
+    def log_density(x):
+        normal = jax.scipy.stats.norm.logpdf
+        return (normal(x[::2]) + normal(x[1::2], x[::2] ** 2, 0.3)).sum()
+
+    source = as_source(log_density, 4)
+    assert source.normalizer_error < 0.02
+    assert_within_errors(source.log_mass, 0, source.normalizer_error)
+    # The rarest weights are missed, so the mean is held to a tenth of a standard deviation.
+    np.testing.assert_allclose(source.mean, [0, 1, 0, 1], atol=0.145)
+    in_jax = jax.jit(lambda key: to_jax(source).draw(key, 512))(jax.random.key(0))
+    for x in (source.sample(512, 0), np.asarray(in_jax)):
+        assert_follows((x[:, 1] - x[:, 0] ** 2) / 0.3, stats.norm.cdf)
+        assert_follows(x[:, 2], stats.norm.cdf)
 
 
 @pytest.mark.parametrize(

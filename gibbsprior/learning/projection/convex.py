@@ -1,7 +1,5 @@
 """The best convex prior of a source whose best star body is not known to be convex."""
 
-import math
-
 import numpy as np
 
 from gibbsprior.bodies.polytope import Polytope
@@ -10,6 +8,7 @@ from gibbsprior.learning.projection.polygon import best_polygon
 from gibbsprior.learning.sources.base import NoProjection, Projection, Source, dilated_to_fit
 from gibbsprior.learning.sources.plane import fans
 from gibbsprior.learning.sources.survey import offsets_from, spread_factor
+from gibbsprior.learning.sources.weighing import error_of_mean
 from gibbsprior.results.estimate import Estimate
 
 _FRESH_DRAWS = 2**16
@@ -34,8 +33,7 @@ def convex_projection(source: Source, center: np.ndarray, seed: int) -> Projecti
 
 
 def _mean(gauges: np.ndarray) -> Estimate:
-    stderr = gauges.std(ddof=1) / math.sqrt(len(gauges))
-    return Estimate(gauges.mean(), stderr, f"mean over {len(gauges):,} draws")
+    return Estimate(gauges.mean(), error_of_mean(gauges), f"mean over {len(gauges):,} draws")
 
 
 def _in_the_plane(source: Source, center: np.ndarray, seed: int) -> Projection:

@@ -4,11 +4,9 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import special
 
 from gibbsprior.learning.sources.base import NoProjection, Source
 from gibbsprior.learning.sources.cover import cloud_size, cover, moved
@@ -16,26 +14,17 @@ from gibbsprior.learning.sources.peaks import not_integrable
 from gibbsprior.learning.sources.plane import converged_fan
 from gibbsprior.learning.sources.potential import Potential, as_potential
 from gibbsprior.learning.sources.survey import offsets_from, spread_factor, tail_exponents
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import Array, in_float64, to_jax
-from gibbsprior.samplers.annealing import annealed, move
+from gibbsprior.learning.sources.weighing import weigh
+from gibbsprior.results.precision import Array, in_float64
+from gibbsprior.samplers.annealing import move
 
 DIMENSION_LIMIT = 256
 """The largest dimension in which a log density is normalised."""
 
-_POOL = 8192
 _TURNS = 6
-_PROPOSALS = 2**17
 _LARGEST_ERROR = 0.2
 _MOST_RECENT = 4
 _RECENT: dict[tuple[object, ...], "Bare"] = {}
-
-
-class _Negated(eqx.Module):
-    source: Source
-
-    def __call__(self, x: Array) -> Array:
-        return -self.source.point_log_density(x)
 
 
 class Bare(Source):
@@ -126,7 +115,7 @@ def _normalised(potential: Potential, shape: tuple[int, ...], seed: int) -> Bare
     exponents = tail_exponents(lambda x: -potential.rows(x), peaks[0], probes, root)
     if (exponents > -len(root) - 1e-3).mean() > 0.05:
         raise not_integrable()
-    log_mass, pool, mean = _weigh(potential, reference, rng)
+    log_mass, pool, mean, reference = weigh(potential, reference, rng)
     if (exponents > -len(root) - 1 - 1e-3).mean() > 0.05:
         mean = np.full(len(mean), np.nan)
     constants = np.asarray(log_mass.value), np.asarray(log_mass.stderr)
@@ -145,25 +134,6 @@ def _normalised(potential: Potential, shape: tuple[int, ...], seed: int) -> Bare
         if np.allclose(source.log_density(2 * point - pool), logs, rtol=0, atol=1e-4):
             return replace(source, mean=point)
     return source
-
-
-def _weigh(
-    potential: Potential, reference: Source, rng: np.random.Generator
-) -> tuple[Estimate, np.ndarray, np.ndarray]:
-    """The log integral, a pool of draws and the mean: by importance sampling, else annealing."""
-    points = reference.sample(_PROPOSALS, int(rng.integers(2**31)))
-    logs = -potential.rows(points) - reference.log_density(points)
-    weights = special.softmax(logs)
-    if (effective := 1 / (weights @ weights)) > _POOL / 2:
-        error = math.sqrt(max(1 / effective - 1 / _PROPOSALS, 0))
-        log_mass = Estimate(special.logsumexp(logs) - math.log(_PROPOSALS), error, "weighted draws")
-        return log_mass, rng.choice(points, _POOL, p=weights), weights @ points
-
-    seed = int(rng.integers(2**31))
-    log_mass, pool = annealed(
-        to_jax(_Negated(reference)), potential, points[: _POOL // 2], seed, divergence=0.1
-    )
-    return log_mass, pool, pool.mean(axis=0)
 
 
 def _refined_by_rays(source: Bare) -> Bare:

@@ -1,9 +1,6 @@
 """Densities ψ(‖x − c‖_L), whose projection about c is a dilate of L (Example 2)."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -14,12 +11,10 @@ from gibbsprior.bodies.lp import LpBall
 from gibbsprior.bodies.rounding import DENSE_LIMIT
 from gibbsprior.learning.sources.base import Box, Projection, Source, dilated_to_fit
 from gibbsprior.learning.sources.profiles import Flat, Profile
+from gibbsprior.learning.sources.rays import ContourRays, Rays
 from gibbsprior.operators.base import Scaling
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array
-
-if TYPE_CHECKING:
-    from gibbsprior.learning.sources.rays import Rays
 
 
 class Contoured(Source):
@@ -90,8 +85,6 @@ class Contoured(Source):
         return self.profile.mean() * ratios.mean() if is_dilate else None
 
     def rays(self, center: np.ndarray) -> Rays:
-        from gibbsprior.learning.sources.rays import ContourRays
-
         if not self.surrounds(center):
             return super().rays(center)
         return ContourRays(self.body, np.array(self.profile.log_moments()) - self.log_normalizer)

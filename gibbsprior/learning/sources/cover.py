@@ -13,7 +13,7 @@ from gibbsprior.learning.sources.families import elliptical
 from gibbsprior.learning.sources.mixture import mixture_of
 from gibbsprior.learning.sources.peaks import distant_peaks, first_peaks, not_integrable
 from gibbsprior.learning.sources.potential import Potential
-from gibbsprior.learning.sources.survey import spread_factor
+from gibbsprior.learning.sources.survey import radii, spread_factor
 from gibbsprior.results.precision import Array, to_jax, to_numpy
 from gibbsprior.samplers.annealing import move
 
@@ -65,7 +65,7 @@ def _settle(
     """Let a cloud of chains take the shape of its basin. Returns its draws, and their step."""
     step, history = np.asarray(0.5), [cloud]
     for index in range(240):
-        root = np.linalg.qr(cloud - cloud.mean(axis=0), mode="r").T / math.sqrt(len(cloud))
+        root = np.transpose(np.linalg.qr((cloud - cloud.mean(axis=0)) / len(cloud) ** 0.5, "r"))
         cloud, step = moved(potential, cloud, root, step, rng)
         history = [*history[1 - 2 * _KEPT_ROUNDS :], cloud]
         if not (abs(cloud) < 1e60).all():
@@ -75,15 +75,11 @@ def _settle(
     return np.concatenate(history[-_KEPT_ROUNDS:]), float(step)
 
 
-def _radii(points: np.ndarray, middle: np.ndarray, factor: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(np.linalg.solve(factor, (points - middle).T), axis=0)
-
-
 def _outline(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The centre of a cloud and its ``spread_factor``, with outliers given less weight."""
-    mean = points.mean(axis=0)
-    radii = _radii(points, mean, spread_factor(points - mean))
-    middle = np.average(points, axis=0, weights=1 / np.maximum(radii, 1))
+    offsets = points - points.mean(axis=0)
+    weights = 1 / np.maximum(radii(offsets, spread_factor(offsets)), 1)
+    middle = np.average(points, axis=0, weights=weights)
     return middle, spread_factor(points - middle)
 
 
@@ -125,7 +121,7 @@ def _cloud_beyond(
     dim = len(middle)
     rows = rng.standard_normal((128, dim))
     rows[::2] = rows[::2] @ factor.T
-    rows /= np.linalg.norm(np.linalg.solve(factor, rows.T), axis=0)[:, None]
+    rows /= radii(rows, factor)[:, None]
     s = np.linspace(-4, 12, 512)
     points = middle + np.exp(s)[:, None, None] * rows
     logs = np.maximum(dim * s[:, None] - potential.rows(points), -1e300)
@@ -143,9 +139,24 @@ def _is_beyond_a_valley(potential: Potential, middle: np.ndarray, peaks: np.ndar
     return values.max(axis=0) > values[0] + 0.1
 
 
+def _scaled_copies(middle: np.ndarray, factor: np.ndarray) -> list[Source]:
+    # The spread of a Gaussian's log radius falls as 1/√d, and so must the gaps between the scales.
+    dim = len(middle)
+    scales = np.exp(np.array(list(_SCALE_WEIGHTS)) / math.sqrt(dim)) / math.sqrt(dim - 0.6)
+    return [elliptical(middle, scale * factor) for scale in scales]
+
+
+def _is_uncovered(
+    potential: Potential, reference: Source, draws: np.ndarray, peaks: np.ndarray
+) -> np.ndarray:
+    """Whether the reference gives each peak much less of its due than it gives to most draws."""
+    usual, own = (-potential.rows(x) - reference.log_density(x) for x in (draws, peaks))
+    return own > np.median(usual) + 1
+
+
 def cover(potential: Potential, dim: int, rng: np.random.Generator) -> Cover:
     """Find the modes of a density, and take the shape of each."""
-    peaks, basins = first_peaks(potential, dim, rng), []
+    peaks, parts = first_peaks(potential, dim, rng), []
     modes: list[tuple[np.ndarray, np.ndarray, float]] = []
     while len(peaks):
         if len(modes) == _MOST_MODES:
@@ -157,17 +168,16 @@ def cover(potential: Potential, dim: int, rng: np.random.Generator) -> Cover:
         inner, step = _settle(potential, _seed_cloud(potential, peak, rng), rng)
         middle, factor = _outline(inner)
         if not modes:
+            draws = inner[-512:]
             peaks = np.concatenate([peaks, distant_peaks(potential, peak, factor, rng)])
         modes.append((peak, factor / math.sqrt(dim), step))
-        basins.append((middle, factor))
-        edge = np.quantile(_radii(inner, middle, factor), 0.99)
+        parts += _scaled_copies(middle, factor)
+        edge = np.quantile(radii(inner - middle, factor), 0.99)
         outer = _cloud_beyond(potential, middle, 1.3 * edge * factor, rng)
         if outer is not None:
-            basins.append(_outline(_settle(potential, outer, rng)[0]))
-        is_outside = _radii(peaks, middle, factor) > edge
-        peaks = peaks[is_outside & _is_beyond_a_valley(potential, middle, peaks)]
-    # The spread of a Gaussian's log radius falls as 1/√d, and so must the gaps between the scales.
-    scales = np.exp(np.array(list(_SCALE_WEIGHTS)) / math.sqrt(dim)) / math.sqrt(dim - 0.6)
-    parts = [elliptical(middle, scale * factor) for middle, factor in basins for scale in scales]
-    reference = mixture_of(np.tile(list(_SCALE_WEIGHTS.values()), len(basins)), parts)
+            parts += _scaled_copies(*_outline(_settle(potential, outer, rng)[0]))
+        reference = mixture_of(np.resize(list(_SCALE_WEIGHTS.values()), len(parts)), parts)
+        is_outside = radii(peaks - middle, factor) > edge
+        is_separate = is_outside & _is_beyond_a_valley(potential, middle, peaks)
+        peaks = peaks[is_separate & _is_uncovered(potential, reference, draws, peaks)]
     return Cover(reference, np.array([mode[0] for mode in modes]), *modes[0][1:])

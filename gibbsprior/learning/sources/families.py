@@ -9,7 +9,7 @@ from gibbsprior.learning.sources.base import Source
 from gibbsprior.learning.sources.contoured import Contoured, Cuboid, scaled_ball
 from gibbsprior.learning.sources.gaussian import Gaussian
 from gibbsprior.learning.sources.profiles import PowerLaw, Stretched
-from gibbsprior.results.checks import positive, real_array
+from gibbsprior.results.checks import positive, real_array, require_memory
 
 
 def independent_powers(loc: np.ndarray, scale: np.ndarray, p: float) -> Source:
@@ -20,6 +20,14 @@ def independent_powers(loc: np.ndarray, scale: np.ndarray, p: float) -> Source:
         return Cuboid(loc, scale)
     ball = scaled_ball(scale, p)
     return Gaussian(ball, loc) if p == 2 else Contoured(ball, Stretched(loc.size, p), loc)
+
+
+def require_dense(dim: int) -> None:
+    """Refuse, before building it, a scale matrix whose factors would not fit in memory."""
+    remedy = "Give independent coordinates as Normal or Laplace, or use fit on its draws."
+    require_memory(
+        f"The dense matrices of this distribution of {dim:,} entries", (4, dim, dim), remedy
+    )
 
 
 def elliptical(loc: np.ndarray, factor: np.ndarray, df: float = math.inf) -> Source:

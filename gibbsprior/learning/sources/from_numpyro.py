@@ -18,7 +18,7 @@ from scipy.linalg import block_diag
 from gibbsprior.bodies.linear import LinearImage
 from gibbsprior.learning.sources.base import Box, Source
 from gibbsprior.learning.sources.contoured import Contoured
-from gibbsprior.learning.sources.families import elliptical, independent_powers
+from gibbsprior.learning.sources.families import elliptical, independent_powers, require_dense
 from gibbsprior.learning.sources.gaussian import Gaussian, covariance_factor
 from gibbsprior.learning.sources.mixture import mixture_of
 from gibbsprior.learning.sources.profiles import PowerLaw, Stretched
@@ -135,6 +135,7 @@ def _uniform(P: Any, shape: Shape) -> Source:
 
 def _gaussian(factor: Callable[[Any], Any]) -> Callable[[Any, Shape], Source]:
     def source(P: Any, shape: Shape) -> Source:
+        require_dense(math.prod(shape))
         size = math.prod(P.event_shape)
         blocks = _spread(factor(P), (*shape[: len(shape) - P.event_dim], size, size))
         return elliptical(_spread(P.loc, shape), block_diag(*blocks.reshape(-1, size, size)))
@@ -216,6 +217,7 @@ def _affine_image(P: Any, shape: Shape) -> Source | None:
     base = numpyro_source(P.base_dist)
     if not isinstance(base, Contoured):
         return None
+    require_dense(base.dim)
     move = to_jax(jax.tree.map(_widen, transforms.ComposeTransform(P.transforms)))
     origin = jnp.asarray(base.center.reshape(shape), dtype=float)
     matrix = np.asarray(jax.jacfwd(move)(origin)).reshape(base.dim, base.dim)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from gibbsprior.learning.sources.base import Source
-from gibbsprior.learning.sources.families import elliptical, independent_powers
+from gibbsprior.learning.sources.families import elliptical, independent_powers, require_dense
 from gibbsprior.learning.sources.gaussian import covariance_factor
 from gibbsprior.learning.sources.mixture import mixture_of
 from gibbsprior.learning.sources.tabulated import tabulated
@@ -81,6 +81,11 @@ def _kernel_estimate(P: Any) -> Source:
     return mixture_of(P.weights, [elliptical(point, factor) for point in P.dataset.T])
 
 
+def _matrix_normal(P: Any) -> Source:
+    require_dense(P.mean.size)
+    return elliptical(P.mean, np.kron(covariance_factor(P.rowcov), covariance_factor(P.colcov)))
+
+
 def _normal(P: Any) -> Source:
     loc, scale = np.broadcast_arrays(P.mean(), P.standard_deviation())
     return independent_powers(loc, scale, 2.0)
@@ -89,9 +94,7 @@ def _normal(P: Any) -> Source:
 _BY_CLASS: dict[str, Callable[[Any], Source]] = {
     "multivariate_normal_frozen": lambda P: elliptical(P.mean, covariance_factor(P.cov)),
     "multivariate_t_frozen": lambda P: elliptical(P.loc, covariance_factor(P.shape), P.df),
-    "matrix_normal_frozen": lambda P: elliptical(
-        P.mean, np.kron(covariance_factor(P.rowcov), covariance_factor(P.colcov))
-    ),
+    "matrix_normal_frozen": _matrix_normal,
     "gaussian_kde": _kernel_estimate,
     "Normal": _normal,
     "StandardNormal": _normal,

@@ -1,9 +1,6 @@
 """Gaussian sources, for which nearly everything has a formula."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -13,12 +10,10 @@ from gibbsprior.bodies.base import Pullback, StarBody
 from gibbsprior.bodies.rounding import DENSE_LIMIT
 from gibbsprior.learning.sources.contoured import Contoured
 from gibbsprior.learning.sources.profiles import Stretched
+from gibbsprior.learning.sources.rays import GaussianRays, Rays
 from gibbsprior.operators.base import Operator
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.groups import GroupSum
-
-if TYPE_CHECKING:
-    from gibbsprior.learning.sources.rays import Rays
 
 
 class Gaussian(Contoured):
@@ -71,8 +66,6 @@ class Gaussian(Contoured):
         return -(across @ across + (along**2 / (1 + gains**2) + np.log1p(gains**2)).sum()) / 2
 
     def rays(self, center: np.ndarray) -> Rays:
-        from gibbsprior.learning.sources.rays import GaussianRays
-
         if self.surrounds(center):
             return super().rays(center)
         offset = self.body.operator.apply_rows(self.center - center)

@@ -1,9 +1,6 @@
 """Mixtures, whose ray integrals are sums over the components (Example 4)."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +10,9 @@ from scipy import special
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.radial import RadialMean
 from gibbsprior.learning.sources.base import Projection, Source, dilated_by_volume
+from gibbsprior.learning.sources.rays import MixedRays, Rays, over_parts
 from gibbsprior.operators.base import Operator
 from gibbsprior.results.precision import Array
-
-if TYPE_CHECKING:
-    from gibbsprior.learning.sources.rays import Rays
 
 
 class Mixture(Source):
@@ -94,8 +89,6 @@ class Mixture(Source):
         return None if None in logs else special.logsumexp(self.log_weights + logs)
 
     def rays(self, center: np.ndarray) -> Rays:
-        from gibbsprior.learning.sources.rays import MixedRays
-
         return MixedRays(tuple(part.rays(center) for part in self.parts), self.log_weights)
 
 
@@ -105,19 +98,3 @@ def mixture_of(weights: np.ndarray, parts: Sequence[Source]) -> Source:
     if len(kept) == 1:
         return kept[0]
     return Mixture(kept[0].shape, kept, np.log(weights[weights > 0] / weights.sum()))
-
-
-def over_parts(function: Callable[[Any, Array], Array], parts: Sequence[Any]) -> Array:
-    """Stack ``function(part, index)``, tracing it once for each group of parts of one form."""
-    groups: dict[Any, list[int]] = {}
-    for index, part in enumerate(parts):
-        leaves, form = jax.tree.flatten(part)
-        groups.setdefault((form, tuple(map(jnp.shape, leaves))), []).append(index)
-    results = [
-        jax.vmap(function)(
-            jax.tree.map(lambda *leaves: jnp.stack(leaves), *(parts[i] for i in group)),
-            np.array(group),
-        )
-        for group in groups.values()
-    ]
-    return jnp.concatenate(results)[np.argsort(np.concatenate(list(groups.values())))]

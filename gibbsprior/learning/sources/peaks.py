@@ -4,12 +4,13 @@ import equinox as eqx
 import numpy as np
 
 from gibbsprior.learning.sources.potential import Potential
+from gibbsprior.learning.sources.survey import radii
 from gibbsprior.results.precision import BLOCK_ENTRIES, Array, to_jax, to_numpy
 from gibbsprior.samplers.bfgs import minimize
 
 _STARTS = 48
 _FARTHEST = 1e5
-_RADII = 256
+_SHELLS = 256
 _NEGLIGIBLE = 20.0
 
 
@@ -61,7 +62,7 @@ def distant_peaks(
         return starts
     peaks, heights = _peaks_from(potential, starts)
     # A separate mode is no wider than its distance, which limits its mass.
-    distances = np.linalg.norm(np.linalg.solve(factor, (peaks - peak).T), axis=0)
+    distances = radii(peaks - peak, factor)
     return peaks[heights - potential.rows(peak) < dim * np.log1p(distances) + _NEGLIGIBLE]
 
 
@@ -77,12 +78,12 @@ def _dips(
     natural = np.linalg.solve(factor, np.c_[np.eye(dim), np.ones(dim)]).T
     units = _unit(np.r_[natural, -natural, rng.standard_normal((min(16384 // dim, 4096), dim))])
     found = []
-    for block in np.array_split(units, -(-units.size * _RADII // BLOCK_ENTRIES)):
-        radii = _FARTHEST ** ((np.arange(_RADII) + rng.uniform(size=(len(block), 1))) / _RADII)
-        values = potential.rows(peak + radii[..., None] * (block @ factor.T)[:, None])
+    for block in np.array_split(units, -(-units.size * _SHELLS // BLOCK_ENTRIES)):
+        lengths = _FARTHEST ** ((np.arange(_SHELLS) + rng.uniform(size=(len(block), 1))) / _SHELLS)
+        values = potential.rows(peak + lengths[..., None] * (block @ factor.T)[:, None])
         before, here, after = values[:, :-2], values[:, 1:-1], values[:, 2:]
         ray, place = np.nonzero((here < before) & (here <= after))
-        found.append(radii[ray, place + 1, None] * block[ray])
+        found.append(lengths[ray, place + 1, None] * block[ray])
     return np.concatenate(found)
 
 

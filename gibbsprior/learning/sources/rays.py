@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -15,7 +17,6 @@ from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.lp import lp_norm
 from gibbsprior.learning.sources import panels
 from gibbsprior.learning.sources.base import Source
-from gibbsprior.learning.sources.mixture import over_parts
 from gibbsprior.operators.base import Operator
 from gibbsprior.results.precision import Array, in_float64, map_rows, to_jax
 
@@ -85,6 +86,22 @@ class GaussianRays(Rays):
         logs = _powers(x)[:, None] * s - (jnp.exp(s) - along) ** 2 / 2 + log_widths
         constant = jnp.log(spread) - miss / 2 - self.log_normalizer
         return jax.nn.logsumexp(logs, axis=1) + constant - _powers(x) * jnp.log(length)
+
+
+def over_parts(function: Callable[[Any, Array], Array], parts: Sequence[Any]) -> Array:
+    """Stack ``function(part, index)``, tracing it once for each group of parts of one form."""
+    groups: dict[Any, list[int]] = {}
+    for index, part in enumerate(parts):
+        leaves, form = jax.tree.flatten(part)
+        groups.setdefault((form, tuple(map(jnp.shape, leaves))), []).append(index)
+    results = [
+        jax.vmap(function)(
+            jax.tree.map(lambda *leaves: jnp.stack(leaves), *(parts[i] for i in group)),
+            np.array(group),
+        )
+        for group in groups.values()
+    ]
+    return jnp.concatenate(results)[np.argsort(np.concatenate(list(groups.values())))]
 
 
 class MixedRays(Rays):
@@ -176,14 +193,19 @@ class NumericRays(Rays):
 
 
 # Rays are taken one at a time: each needs its own number of splits, and memory stays bounded.
+# Batching traces a function a second time, unless it is jitted.
+_logs = sequential_vmap(jax.jit(lambda rays, x: rays._integrate(x)[0]))
+_logs_and_gradient = sequential_vmap(jax.jit(NumericRays._logs_and_gradient))
+
+
 @jax.custom_jvp
 def _log_moments(rays: NumericRays, x: Array) -> Array:
-    return sequential_vmap(lambda rays, x: rays._integrate(x)[0])(rays, x)
+    return _logs(rays, x)
 
 
 @_log_moments.defjvp
 def _log_moments_jvp(
     primals: tuple[NumericRays, Array], tangents: tuple[NumericRays, Array]
 ) -> tuple[Array, Array]:
-    logs, gradient = sequential_vmap(NumericRays._logs_and_gradient)(*primals)
+    logs, gradient = _logs_and_gradient(*primals)
     return logs, np.arange(2.0) * (gradient @ tangents[1])

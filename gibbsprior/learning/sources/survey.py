@@ -30,6 +30,11 @@ def offsets_from(source: Source, center: np.ndarray) -> np.ndarray:
     return source.sample(max(4096, 8 * source.dim), 0) - center
 
 
+def radii(rows: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """The gauge of each row in the ellipsoid factor·B."""
+    return np.linalg.norm(np.linalg.solve(factor, rows.T), axis=0)
+
+
 def spread_factor(offsets: np.ndarray) -> np.ndarray:
     """F such that the rows lie around F·(the unit sphere), however heavy their tails."""
     factor = np.diag(abs(offsets).mean(axis=0))
@@ -38,7 +43,7 @@ def spread_factor(offsets: np.ndarray) -> np.ndarray:
         lengths = np.linalg.norm(white, axis=0)
         white /= np.maximum(lengths, np.median(lengths))
         factor = factor @ np.transpose(np.linalg.qr(white.T, mode="r"))
-    return factor * np.median(np.linalg.norm(np.linalg.solve(factor, offsets.T), axis=0))
+    return factor * np.median(radii(offsets, factor))
 
 
 def surveyed_rays(source: Source, center: np.ndarray) -> NumericRays:
@@ -48,7 +53,7 @@ def surveyed_rays(source: Source, center: np.ndarray) -> NumericRays:
     whitener = np.linalg.inv(factor)
     probes = offsets[:_PROBES]
     _require_decay(source, center, probes, factor)
-    width = max(np.log(np.linalg.norm(offsets @ whitener.T, axis=1)).std(), 0.05)
+    width = max(np.log(radii(offsets, factor)).std(), 0.05)
     box = source.box()
     limits = np.outer([-np.inf, np.inf], np.ones(source.dim)) if box is None else box - center
     expected, steps = _scan_through(source, center, probes)
@@ -85,7 +90,7 @@ def _scan_through(
         with np.errstate(invalid="ignore", over="ignore"):
             bends = abs(np.diff(np.exp(logs - sums[:, None]), 2))
         ends = np.take_along_axis(s, bends.argmax(axis=1)[:, None] + [0, 2], axis=1)
-        s = np.linspace(*ends.T, 32, axis=1)
+        s = np.linspace(ends[:, 0], ends[:, 1], 32, axis=1)
         logs = log_integrand(s)
     return sums, bends.max(axis=1)
 
@@ -97,7 +102,7 @@ def tail_exponents(
     factor: np.ndarray,
 ) -> np.ndarray:
     """The power of r with which a density falls far out along each row; NaN if it is zero."""
-    units = rows / np.linalg.norm(np.linalg.solve(factor, rows.T), axis=0)[:, None]
+    units = rows / radii(rows, factor)[:, None]
     near, far = log_density(center + np.exp([[[14.0]], [[15.0]]]) * units)
     with np.errstate(invalid="ignore"):
         return far - near

@@ -34,10 +34,10 @@ class Axis(eqx.Module):
     def position(self, x: Array) -> Array:
         """The place on the line of a point inside the support; the median goes to 0."""
         below, above, lower, upper = self._ends(jnp)
-        rise = jnp.log(jnp.where(below, (x - lower) / (self.middle - lower), 1))
-        fall = jnp.log(jnp.where(above, (upper - x) / (upper - self.middle), 1))
+        rise = jnp.where(below, (x - lower) / (self.middle - lower), 1)
+        fall = jnp.where(above, (upper - x) / (upper - self.middle), 1)
         free = (x - self.middle) / self.width
-        return jnp.arcsinh(jnp.where(below | above, (rise - fall) / self.width, free))
+        return jnp.arcsinh(jnp.where(below | above, jnp.log(rise / fall) / self.width, free))
 
     def point(self, z: Array, xp: Any) -> Array:
         """The inverse of ``position``."""
