@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from gibbsprior.bodies.base import StarBody, require_body
-from gibbsprior.learning.sources.plane import circle
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.results.checks import real_array
 
@@ -59,7 +58,7 @@ def plot_body(
     if offsets is not None:
         shown = (center + offsets[:: -(-len(offsets) // _MOST_POINTS)]) @ basis.T
         ax.scatter(*shown.T, **_DOTS)
-    directions = _sphere() if is_solid else np.concatenate([circle(1024), circle(1)])
+    directions = _sphere() if is_solid else _circle()
     edge = np.moveaxis(size * _boundary(body, basis, directions) + basis @ center, -1, 0)
     if is_solid:
         ax.plot_surface(*edge, color=color, alpha=0.5, lw=0, label=label, rcount=65, ccount=129)  # type: ignore[attr-defined]
@@ -105,10 +104,19 @@ def _contour(prior: GibbsPrior, basis: np.ndarray, offsets: np.ndarray | None) -
     """The gauge on the contour to draw."""
     if offsets is not None:
         return np.quantile(prior.body.gauge_rows(offsets @ basis.T @ basis), _SHARE)
+    return gauge_law(prior).ppf(_SHARE)
+
+
+def gauge_law(prior: GibbsPrior) -> Any:
+    """The SciPy distribution of the gauges of a prior's draws."""
     scale: Any = prior.scale
-    if scale.is_random:
-        return scale.b * stats.betaprime.ppf(_SHARE, prior.body.dim, scale.a)
-    return special.gammaincinv(prior.body.dim, _SHARE)
+    dim = prior.body.dim
+    return stats.betaprime(dim, scale.a, scale=scale.b) if scale.is_random else stats.gamma(dim)
+
+
+def _circle() -> np.ndarray:
+    turn = np.linspace(0, 2 * np.pi, 1025)
+    return np.stack([np.cos(turn), np.sin(turn)], -1)
 
 
 def _sphere() -> np.ndarray:

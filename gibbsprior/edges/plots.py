@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import stats
 
-from gibbsprior.edges.body_plots import plot_body
+from gibbsprior.edges.body_plots import gauge_law, plot_body
 from gibbsprior.inference.summary import Summary
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.results.checks import one_of, probability, real_array
-from gibbsprior.samplers.scale import RandomScale
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,10 +82,8 @@ def plot_gauges(prior: GibbsPrior, examples: Any, *, ax: Axes | None = None) -> 
 
     A histogram much wider than the curve calls for ``scale="random"``.
     """
-    gauges, dim = prior.gauges(examples).ravel(), prior.body.dim
-    law, name = stats.gamma(dim), f"Gamma({dim}, 1)"
-    if isinstance(prior.scale, RandomScale):
-        law, name = stats.betaprime(dim, prior.scale.a, scale=prior.scale.b), "the prior's law"
+    gauges, law = prior.gauges(examples).ravel(), gauge_law(prior)
+    name = "the prior's law" if prior.scale.is_random else f"Gamma({prior.body.dim}, 1)"
     low, high = law.ppf([0.001, 0.99])
     low, high = gauges[gauges > 0].min(initial=low), gauges.max(initial=high)
     edges, grid = np.geomspace(low, high, 41), np.geomspace(low, high, 1000)
