@@ -97,7 +97,7 @@ class Descent:
         batches = sample.batches(self.rng, _shareable(self.batch), self.steps)
         seed, slowings = np.uint32(self.rng.integers(2**31)), np.full(self.steps, slowing, float)
         shared = self.objective, state._replace(chains=None), slowings, seed
-        with jax.enable_x64(False):
+        with jax.enable_x64(False), jax.default_matmul_precision("highest"):
             shared, chains = _cast((shared, state.chains), np.float32)
             state = gather(_round(mesh(), *replicate(shared), spread(chains), batches))
         self.bar.update(self.steps)

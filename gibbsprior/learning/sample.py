@@ -17,12 +17,12 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from gibbsprior.bodies.base import StarBody
+from gibbsprior.bodies.base import StarBody, in_blocks
 from gibbsprior.learning.arrays import each, repeat
 from gibbsprior.learning.blocks import blocks, flat_rows, map_blocks
 from gibbsprior.learning.shards import Shards, belongs_on_devices
 from gibbsprior.results.devices import gather, replicate, spread
-from gibbsprior.results.precision import Array, map_rows, to_jax
+from gibbsprior.results.precision import Array
 
 _STEPS_BETWEEN_REPORTS = 100
 
@@ -127,18 +127,18 @@ class Sample:
         values = _compiled(_measure, self.shards, of_rows, replicate(arguments))
         return gather(values)[self.shards.places(len(self))]
 
-    def measure_points(
-        self, of_point: Callable[[Array], Array], of_rows: Callable[..., np.ndarray] | None = None
-    ) -> np.ndarray:
-        """A JAX function of each example. The host uses its NumPy form ``of_rows``, if given."""
+    def measure_either(self, on_host: Callable, on_devices: Callable, argument: Any) -> np.ndarray:
+        """``measure`` by ``on_devices(rows, argument)``, or by ``on_host(rows)``.
+
+        The latter may compile, and JAX has threads of its own, so its blocks take turns.
+        """
         if self.shards is not None:
-            return self.measure(_each_row, to_jax(of_point))
-        of_rows = of_rows or functools.partial(map_rows, of_point)
-        return np.concatenate([of_rows(self.read(part)) for part in blocks(len(self), self.dim)])
+            return self.measure(on_devices, argument)
+        return np.concatenate([on_host(self.read(part)) for part in blocks(len(self), self.dim)])
 
     def gauges(self, body: StarBody) -> np.ndarray:
         """The gauge of each example."""
-        return self.measure_points(body.point_gauge, body.gauge_rows)
+        return self.measure_either(body.gauge_rows, _gauges, body)
 
     def batches(self, rng: np.random.Generator, size: int, steps: int) -> jax.Array:
         """Weighted draws in float32, of shape (size, steps, dim) and cut along the first axis."""
@@ -182,8 +182,8 @@ def _measure(examples: Examples, of_rows: Callable[..., Array], arguments: tuple
     return examples.sweep(lambda rows, _: (of_rows(rows, *arguments), ()))[0]
 
 
-def _each_row(rows: Array, of_point: Callable[[Array], Array]) -> Array:
-    return each(of_point, rows)
+def _gauges(rows: Array, body: StarBody) -> Array:
+    return in_blocks(functools.partial(each, body.point_gauge), rows, body)
 
 
 def _many_steps(shards: Shards, step: Callable[[Any, Any, S], S], settings: Any, state: S) -> S:

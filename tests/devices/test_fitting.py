@@ -1,6 +1,7 @@
 """Fits on several devices and in several processes, against the fit on one."""
 
 import contextlib
+import functools
 from unittest import mock
 
 import jax
@@ -9,8 +10,8 @@ import pytest
 from devices.launch import launch
 
 import gibbsprior as gp
-from gibbsprior.learning import blocks, descent, problem, sample
-from gibbsprior.learning.families import ellipsoids
+from gibbsprior.learning import blocks, descent, problem, sample, shards
+from gibbsprior.learning.families import descended, ellipsoids
 
 COUNT = 2003  # A prime, so that every run of examples is padded.
 
@@ -32,14 +33,14 @@ WEIGHTS = np.arange(COUNT) % 3
 FITS = {
     "ellipsoid": (examples, "ellipsoid", {"scale": "random", "weights": WEIGHTS}, 1e-6),
     "union": (examples, "union", {"components": 3}, 1e-4),
-    "lp": (examples, "lp", {}, 5e-3),
-    "schatten": (examples, "schatten", {"shrinkage": 0}, 5e-3),
+    "lp": (examples, "lp", {"convex": True}, 5e-3),
     "analysis": (examples, "analysis", {"components": 5}, 0.05),
+    "schatten": (examples, "schatten", {"shrinkage": 0}, 5e-3),
     "body": (examples, gp.SchattenBall((2, 2), 1), {"scale": "random"}, 1e-9),
     "stationary": (lambda: images(67), "stationary", {"scale": "random"}, 1e-6),
     "tv": (images, "tv", {}, 1e-9),
 }
-IN_PROCESSES = ("union", "analysis", "tv")
+IN_PROCESSES = ("ellipsoid", "analysis", "tv")
 
 
 @contextlib.contextmanager
@@ -49,14 +50,18 @@ def small_thresholds():
         mock.patch.object(blocks, "SMALL_ENTRIES", 2500),
         mock.patch.object(blocks, "_BLOCK_ROWS", 200),
         mock.patch.object(problem, "POOL_ROWS", 600),
+        mock.patch.object(descended, "_SLOWINGS", (1, 0.1)),
     ):
         yield
 
 
-def fitted(name):
+def fit(name):
     make, family, options, _ = FITS[name]
     with small_thresholds():
         return gp.fit(make(), family, **options).gauges(make())
+
+
+fitted = functools.cache(fit)
 
 
 def watched(name):
@@ -65,7 +70,7 @@ def watched(name):
         mock.patch.object(sample, "_compiled", wraps=sample._compiled) as sweeps,
         mock.patch.object(descent, "_round", wraps=descent._round) as rounds,
     ):
-        gauges = fitted(name)
+        gauges = fit(name)
     arrays = [call.args[1].rows for call in sweeps.call_args_list]
     arrays += [array for call in rounds.call_args_list for array in call.args[-2:]]
     return gauges, {tuple(s.data.size / a.size for s in a.addressable_shards) for a in arrays}
@@ -90,7 +95,9 @@ def transfers(steps):
 def on_four_devices():
     results = {name: watched(name) for name in FITS}
     with jax.default_device(jax.devices()[2]):
-        results["chosen"] = watched("ellipsoid")
+        results["one CPU"] = watched("ellipsoid")
+        with mock.patch.object(shards, "is_one_cpu", return_value=False):
+            results["as on a GPU"] = watched("union")
     with mock.patch.object(sample, "Shards") as sent:
         gp.fit(examples(), "ellipsoid")
     return results | {"transfers": [transfers(5), transfers(50)], "small": sent.call_count}
@@ -129,8 +136,10 @@ def test_four_devices_share_the_examples_and_agree_with_one():
         assert parts == {(0.25,) * 4}, name
         assert_same_fit(name, gauges)
     # One CPU needs no shards, and neither do few examples.
-    assert results["chosen"][1] == set()
+    assert results["one CPU"][1] == set()
     assert results["small"] == 0
+    assert results["as on a GPU"][1] == {(1,)}
+    assert_same_fit("union", results["as on a GPU"][0])
     # Ten times the steps cost no more transfers, and Python sees the step only to trace it.
     assert results["transfers"][0] == results["transfers"][1]
     assert results["transfers"][0][::2] == (1, 1)

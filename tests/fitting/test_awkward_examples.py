@@ -67,6 +67,19 @@ def test_fits_follow_shifts_and_changes_of_units(rng, family, components, scale)
     assert error < (0.02 if family == "lp" else 1e-5)
 
 
+@given(st.integers(1, 6), st.sampled_from(["fixed", "random"]), st.integers(0, 99))
+def test_the_plain_ellipsoid_follows_any_affine_map_and_any_order_of_rows(dim, scale, seed):
+    rng = np.random.default_rng(seed)
+    X, weights = sparse(rng, 200, dim), rng.uniform(size=200)
+    M = np.linalg.qr(rng.normal(size=(dim, dim))).Q * np.exp(rng.normal(size=dim))
+    moved, order = X @ M.T + rng.normal(size=dim), rng.permutation(200)
+    options = {"scale": scale, "shrinkage": 0}
+    plain = gp.fit(X, "ellipsoid", weights=weights, **options)
+    other = gp.fit(moved[order], "ellipsoid", weights=weights[order], **options)
+    expected = plain.log_density(X) - np.linalg.slogdet(M)[1]
+    np.testing.assert_allclose(other.log_density(moved), expected, atol=5e-3)
+
+
 @given(st.integers(-20, 20), st.sampled_from([np.float32, np.int16]), st.integers(0, 99))
 def test_any_type_and_magnitude_gives_the_same_prior(power, dtype, seed):
     X = np.random.default_rng(seed).integers(-100, 100, size=(60, 2, 2))
@@ -160,6 +173,9 @@ GOOD = np.random.default_rng(0).normal(size=(30, 4))
         (GOOD, {"family": "flow", "convex": True}, "not convex"),
         (GOOD, {"family": "union", "components": 31}, "Lower components"),
         (GOOD, {"family": "dictionary", "components": 3}, "at least 4"),
+        (GOOD, {"family": "analysis", "components": 10**7}, "Lower components"),
+        (GOOD, {"family": "flow", "components": 10**9}, "Lower components"),
+        (GOOD, {"family": "filters", "components": 10**9}, "Lower components"),
         (GOOD, {"family": "lp", "components": 3}, "no components"),
         (GOOD, {"family": "tv", "shrinkage": 0.1}, "no shrinkage"),
         (GOOD, {"components": 0}, "at least 1"),

@@ -108,6 +108,16 @@ def test_overcomplete_families(rng, family, body, a):
     assert_recovered(prior, body, X[:60_000], X[60_000:], 0.4)
 
 
+def test_the_atoms_of_sparse_signals_are_found(rng):
+    atoms = stats.uniform_direction(16).rvs(32, rng)
+    is_used = rng.permuted(np.tile(np.arange(32) < 3, (6000, 1)), axis=1)
+    X = (rng.laplace(size=(6000, 32)) * (is_used + 0.02)) @ atoms
+    body = gp.fit(X, "dictionary", center=None).body
+    found = body.as_image()[1]
+    cosines = abs(atoms @ found / np.linalg.norm(found, axis=0)).max(axis=1)
+    assert np.mean(cosines > 0.98) > 0.9
+
+
 @pytest.mark.parametrize("family", ["analysis", "dictionary"])
 def test_a_square_dictionary_or_operator_is_the_l1_fit(rng, family):
     M = rng.normal(size=(3, 3))

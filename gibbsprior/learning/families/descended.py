@@ -19,6 +19,7 @@ from gibbsprior.learning.sample import Sample
 from gibbsprior.learning.shrinkage import sparing_shrinkage
 from gibbsprior.learning.validation import Outcome, Trial, validate
 from gibbsprior.learning.whitening import Frame
+from gibbsprior.results.checks import require_memory
 
 _MOST_ROUNDS = 100
 _SLOWINGS = (1, 0.3, 0.1, 0.03)
@@ -52,10 +53,11 @@ class Descended:
         if not self.trained.has_costly_gauge:
             return rounded.gauges(self.trained) / self.size
         # The exact program is solved for a few examples, to correct the quick one's mean.
-        stride = math.ceil(len(sample) / min(2**24 / sample.dim**2, 4096))
-        if stride == 1:
+        count = min(max(2**18 // sample.dim**3, 128), 4096)
+        if len(sample) <= count:
             return rounded.gauges(self.exact) / self.size
-        few = self.rounding.noisy(sample.take(np.flatnonzero(sample.shares)[::stride]), shrinkage)
+        index = np.searchsorted(sample.shares.cumsum(), (np.arange(count) + 0.5) / count)
+        few = self.rounding.noisy(sample.take(index), shrinkage)
         exact, quick = (few.gauges(body).sum() + 1e-30 for body in (self.exact, self.trained))
         return rounded.gauges(self.trained) * (exact / quick / self.size)
 
@@ -178,6 +180,7 @@ def try_until_overfit(
 
 def spread_directions(count: int, dim: int, seed: int) -> np.ndarray:
     """Unit rows that point well apart: random ones, pushed towards an incoherent tight frame."""
+    require_memory(f"A start of {count:,} directions", (3, count, count), "Lower components.")
     rows = np.random.default_rng(seed).standard_normal((count, dim))
     for _ in range(30):
         rows /= np.linalg.norm(rows, axis=1, keepdims=True)

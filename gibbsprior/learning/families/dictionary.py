@@ -87,5 +87,5 @@ def try_dictionary(problem: Problem, ellipsoid: Trial[Ellipsoids], components: i
     atoms = integer("components, the number of atoms,", components or 2 * dim, least=dim)
     if atoms == dim:
         return try_l1(problem, ellipsoid, "dictionary")
-    start = Synthesis(spread_directions(atoms, dim, problem.seed).T, LpBall(atoms, 1), atoms, 25)
+    start = Synthesis(spread_directions(atoms, dim, problem.seed).T, LpBall(atoms, 1), atoms, 12)
     return try_synthesis(problem, ellipsoid, "dictionary", atoms, start, 128)

@@ -11,6 +11,7 @@ from gibbsprior.learning.families.ellipsoids import Ellipsoids
 from gibbsprior.learning.families.trainable import Trainable
 from gibbsprior.learning.problem import Problem
 from gibbsprior.learning.validation import Trial
+from gibbsprior.results.checks import require_memory
 from gibbsprior.results.precision import Array
 
 
@@ -39,6 +40,7 @@ def try_flow(
     # In the plane each layer adds only one crease to the boundary.
     layers = components or (16 if dim <= 4 else 8)
     width, head = min(max(2 * dim, 16), 256), dim // 2
+    require_memory("The flow", (8 * layers, dim + width, dim + 256), "Lower components.")
     flow = HomogeneousFlow(
         np.linalg.qr(rng.standard_normal((layers + 1, dim, dim)))[0],
         rng.standard_normal((layers, width, head)) / math.sqrt(max(head, 1) * width / dim),

@@ -19,6 +19,7 @@ from tqdm import tqdm
 from gibbsprior.learning.descent import Descent, Objective
 from gibbsprior.learning.sample import Sample
 from gibbsprior.operators.filter_bank import patches
+from gibbsprior.results.checks import require_memory
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.groups import safe_sqrt
 
@@ -84,6 +85,7 @@ def train_filters(examples: np.ndarray, size: int, groups: int, seed: int, bar: 
     Args:
         examples: Patches of shape (n, *window), which vary in every direction but the constant.
     """
+    require_memory("The filter bank", (8 * size, groups, _BATCH), "Lower components.")
     window, rng = examples.shape[1:], np.random.default_rng(seed)
     rows = examples.reshape(len(examples), -1)
     rows = rows - rows.mean(axis=1, keepdims=True)

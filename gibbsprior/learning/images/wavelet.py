@@ -1,10 +1,10 @@
 """An orthogonal wavelet with a scale for each band."""
 
-import jax.numpy as jnp
+import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from gibbsprior.bodies.wavelet import WaveletBody
+from gibbsprior.learning.arrays import namespace
 from gibbsprior.learning.images.bands import fit_scales
 from gibbsprior.learning.images.training import Learned, Training
 from gibbsprior.learning.sample import Sample
@@ -22,7 +22,9 @@ def learn_wavelet(training: Training) -> Learned:
 
 def _fit(training: Training, transform: Wavelet) -> tuple[float, Learned]:
     sizes, shares = transform.band_sizes, training.sample.shares
-    totals = training.sample.measure_points(Partial(_band_totals, transform))
+    totals = training.sample.measure_either(
+        lambda rows: _totals(transform.apply_rows(rows), transform), _compiled_totals, transform
+    )
     scales = fit_scales(training, Sample.held(totals, shares), sizes, power=1)
     gauges = totals @ (1 / scales.values)
     loss = shares @ training.dilation(gauges).energy(gauges, sizes.sum())
@@ -32,6 +34,10 @@ def _fit(training: Training, transform: Wavelet) -> tuple[float, Learned]:
     return loss + sizes @ np.log(scales.values), learned
 
 
-def _band_totals(transform: Wavelet, x: Array) -> Array:
-    bands = jnp.split(abs(transform.apply(x)), transform.band_sizes.cumsum()[:-1])
-    return jnp.stack([band.sum() for band in bands])
+def _compiled_totals(rows: Array, transform: Wavelet) -> Array:
+    return _totals(jax.vmap(transform.apply)(rows), transform)
+
+
+def _totals(coefficients: Array, transform: Wavelet) -> Array:
+    xp, ends = namespace(coefficients), transform.band_sizes.cumsum()[:-1]
+    return xp.stack([band.sum(axis=1) for band in xp.split(abs(coefficients), ends, 1)], 1)
