@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from gibbsprior.bodies.base import StarBody, in_blocks, with_gibbs_radii
+from gibbsprior.bodies.base import StarBody, in_blocks
 from gibbsprior.bodies.volume import annealed_body
 from gibbsprior.results.checks import is_traced
 from gibbsprior.results.memo import remembered
@@ -19,9 +19,13 @@ Annealer = Callable[[Any, int], tuple[Any, Population]]
 
 
 class _Pool(NamedTuple):
+    """Particles of equal weight, and the tuning of the chains that start from them."""
+
     target: Any
-    population: Population
+    particles: Array
     root: Array
+    step_size: Array
+    slowness: Array
 
 
 def markov_draws(
@@ -59,8 +63,13 @@ def traced_log_volume(body: StarBody) -> Array:
 def _pool(body: StarBody, annealer: Annealer) -> _Pool:
     target, population = annealer(body, 0)
     particles = population.particles.reshape(-1, population.particles.shape[-1])
-    # The memory of a body must not keep it alive.
-    return _Pool(jax.tree.map(lambda leaf: leaf, target), population, spread(particles))
+    xp, (islands, size) = particles.__array_namespace__(), population.gaps.shape
+    totals = xp.repeat(xp.exp(population.log_ratios - population.log_ratios.max()), size).cumsum()
+    places = totals[-1] * (xp.arange(4 * islands * size) + 0.5) / (4 * islands * size)
+    # With its own copy of the body, the pool does not keep that body alive.
+    target = jax.tree.map(lambda leaf: leaf, target)
+    starts = particles[xp.searchsorted(totals, places)]
+    return _Pool(target, starts, spread(particles), population.step_size, population.slowness)
 
 
 _stored_pool = remembered(in_float64(_pool))
@@ -68,22 +77,22 @@ _stored_pool = remembered(in_float64(_pool))
 
 @eqx.filter_jit
 def _run_chains(body: StarBody, pool: _Pool, key: Array, count: int) -> Array:
-    target, population, root = pool
-    particles = jax.lax.collapse(population.particles, 0, 2)
-    chances = jnp.repeat(jax.nn.softmax(population.log_ratios), population.particles.shape[1])
     most = 8 if body.has_costly_gauge else 32
-    moves = jnp.clip(6 * population.slowness, most // 2, most).astype(int)
+    moves = jnp.clip(6 * pool.slowness, most // 2, most).astype(int)
 
     def run(indices: Array) -> Array:
-        keys = jax.random.split(jax.random.fold_in(key, indices[0]), most + 3)
+        keys = jax.random.split(jax.random.fold_in(key, indices[0]), most + 2)
 
         def advance(index: Array, z: Array) -> Array:
             # The step is not tuned on these chains, which may be few; a cycle of sizes suits all.
-            size = population.step_size * jnp.array([1, 0.6, 1, 0.3])[index % 4]
-            return move(keys[index], target, z, root[None], size)[0]
+            size = pool.step_size * jnp.array([1, 0.6, 1, 0.3])[index % 4]
+            return move(keys[index], pool.target, z, pool.root[None], size)[0]
 
-        starts = jax.random.choice(keys[-1], particles, (1, len(indices)), p=chances)
-        ends = jax.lax.fori_loop(0, moves, advance, starts)[0]
-        return with_gibbs_radii(body, keys[-2], target.signals(keys[-3], ends))
+        # Each further call for random numbers would take long to compile.
+        uniforms = jax.random.uniform(keys[-1], (1 + body.dim, len(indices)))
+        starts = pool.particles[(uniforms[:1] * len(pool.particles)).astype(int)]
+        points = pool.target.signals(keys[-2], jax.lax.fori_loop(0, moves, advance, starts)[0])
+        radii = -jnp.log1p(-uniforms[1:]).sum(axis=0)
+        return points * (radii / jax.vmap(body.point_gauge)(points))[:, None]
 
     return in_blocks(run, jnp.arange(count), body)

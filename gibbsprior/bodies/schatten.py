@@ -12,6 +12,7 @@ from scipy import linalg, special
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.draws import markov_draws
 from gibbsprior.bodies.lp import LpBall, exponent, lp_norm
+from gibbsprior.bodies.pfaffian import SINGULAR_LIMIT, log_ordered_integral
 from gibbsprior.bodies.programs import Program, SpectralBarrier, power_program
 from gibbsprior.bodies.structure import Structure
 from gibbsprior.results.checks import shape_tuple
@@ -19,9 +20,6 @@ from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array
 from gibbsprior.results.verdict import Verdict
 from gibbsprior.samplers.annealing import Population, anneal, log_ratio_of
-
-SINGULAR_LIMIT = 128
-"""The most singular values that are annealed, for a volume or for draws."""
 
 
 class SchattenBall(StarBody):
@@ -65,7 +63,7 @@ class SchattenBall(StarBody):
         if self.p == math.inf:  # Selberg's integral.
             terms = special.gammaln(1 + halves) - special.gammaln(1 + long / 2 + halves)
             return log_gaussian + terms.sum()
-        integral = _log_ordered_integral(short, long, self.p)
+        integral = log_ordered_integral(short, long, self.p)
         if integral is None:
             return None
         # The constant of the singular values' density is fixed by the case p = 2.
@@ -156,17 +154,3 @@ def _annealed_values(body: SchattenBall, seed: int) -> tuple[_SingularValues, Po
         body.shape, ball, np.asarray(body.dim / ball.gauge_rows(values).mean())
     )
     return target, anneal(_SingularValues(body.shape), target, values, seed, 0.1)
-
-
-def _log_ordered_integral(short: int, long: int, p: float) -> float | None:
-    """log ∫ exp(−Σσ^p) Πσ^(long−short) Π(σ_j² − σ_i²) over ordered σ, if float64 can give it.
-
-    The last product is a determinant, so the integral is a Pfaffian (de Bruijn's formula).
-    """
-    shapes = (long - short + 1 + 2 * np.arange(short)) / p
-    signs = np.ones((short + short % 2,) * 2)
-    signs[:short, :short] = 2 * special.betainc(shapes[:, None], shapes, 0.5) - 1
-    skew = np.triu(signs, 1) - np.triu(signs, 1).T
-    if np.linalg.cond(skew) > 1e8:
-        return None
-    return np.linalg.slogdet(skew)[1] / 2 + (special.gammaln(shapes) - math.log(p)).sum()

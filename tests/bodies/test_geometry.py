@@ -41,6 +41,19 @@ def test_the_kernel_of_a_cross_is_cut_by_the_tangents_at_its_corners():
     assert geometry.kernel_radius(cross).value == pytest.approx(expected, rel=1e-3)
 
 
+def test_a_cusp_leaves_no_kernel():
+    radius = geometry.kernel_radius(turned(gp.LpBall(2, 0.9))[0])
+    assert radius.value == 0
+    assert "cusp" in radius.method
+
+
+def test_closed_radii_agree_with_the_search():
+    body = gp.LpBall(12, 1).dilate(2)
+    for radius in (geometry.inner_radius, geometry.outer_radius):
+        assert radius(body).stderr == 0
+        assert radius(body).value == pytest.approx(2 * radius(turned(body.body)[0]).value)
+
+
 def test_the_two_distances_differ():
     diamond = gp.LinearImage(gp.LpBall(2, 1), np.diag([4.0, 1.0]))
     thin = gp.LinearImage(gp.LpBall(2, 1), np.diag([4.0, 0.01]))

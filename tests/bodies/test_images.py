@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import jax
 import numpy as np
 import pytest
@@ -50,6 +53,24 @@ def test_primal_and_dual_certify_the_gauge(inner, dual_norm, rng):
     np.testing.assert_allclose(z @ M.T, x, atol=1e-10)
     np.testing.assert_allclose(inner.gauge_rows(z), value, rtol=1e-8)
     np.testing.assert_allclose((x * y).sum(axis=1) / dual_norm(y @ M), value, rtol=1e-8)
+
+
+def test_large_batches_of_gauges_that_call_lapack_do_not_deadlock():
+    script = """
+import numpy as np, gibbsprior as gp
+rng, nuclear = np.random.default_rng(0), gp.SchattenBall((8, 8), 1)
+image = gp.LinearImage(nuclear, rng.normal(size=(20, 64)))
+for body in image, gp.Union([nuclear, nuclear.dilate(2)]):
+    for x in rng.normal(size=(3, 256, body.dim)):
+        assert (body.gauge(x) > 0).all()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
+
+
+def test_a_batch_too_large_for_memory_is_cut_into_blocks(rng, monkeypatch):
+    monkeypatch.setattr("gibbsprior.bodies.base.piece_entries", lambda: 35)
+    x = rng.standard_normal((11, 2, 7))
+    np.testing.assert_allclose(gp.LpBall(7, 1).gauge(x), abs(x).sum(axis=-1), rtol=1e-5)
 
 
 def test_the_gauge_is_differentiable_in_the_dictionary(rng, x64):

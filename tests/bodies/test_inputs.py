@@ -9,6 +9,10 @@ from gibbsprior import geometry
 DISC = gp.LpBall(2, 2)
 
 
+def draw(body):
+    return gp.GibbsPrior(body).sample(jax.random.key(0))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -36,7 +40,14 @@ DISC = gp.LpBall(2, 2)
         (lambda: gp.Polytope.from_facets([[1, 0], [-1, 0], [0, 1]]), "must be bounded"),
         (lambda: gp.Polytope.from_facets([[1], [-1]], [1, 0]), "origin inside"),
         (lambda: geometry.support(DISC, [1, 2, 3]), "u must have shape"),
-        (lambda: geometry.outer_radius(gp.LpBall(500, 1)), "up to 128 dimensions"),
+        (lambda: geometry.support(gp.LpBall(500, 1), np.ones(500)), "up to 128 dimensions"),
+        (lambda: gp.GroupBall([range(5000), [0]]).log_volume(), "only up to 4096 dimensions"),
+        (lambda: draw(gp.TotalVariation((100, 100))), "only up to 4096 dimensions"),
+        (lambda: draw(gp.LinearImage(gp.LpBall(301, 1), np.eye(300, 301))), "only up to 256"),
+        (lambda: gp.SchattenBall((200, 300), 1).log_volume(), "up to 128 singular values"),
+        (lambda: draw(gp.SchattenBall((200, 300), np.inf)), "up to 128 singular values"),
+        (lambda: gp.HomogeneousFlow(*np.ones((3, 1, 2, 2))), "must have shapes"),
+        (lambda: gp.TotalVariation(4, weight=0), "weight must be positive"),
         (lambda: geometry.harmonic_blaschke([DISC], [1, 2]), "length 1"),
     ],
 )

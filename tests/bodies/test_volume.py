@@ -17,7 +17,7 @@ from gibbsprior.bodies.draws import markov_draws
 from gibbsprior.bodies.quadrature import quadrature_log_volume
 from gibbsprior.bodies.radial import RadialMean
 from gibbsprior.results.precision import to_jax
-from gibbsprior.samplers.annealing import annealed
+from gibbsprior.samplers.annealing import ISLANDS, SCOUTS, Population, annealed, log_ratio_of
 
 
 def tied_gauge(x):
@@ -35,6 +35,15 @@ def test_annealed_volume_is_accurate_and_its_error_is_honest():
     assert abs(values - tied_log_volume(20)).max() < 0.05
     squares = (((values - tied_log_volume(20)) / errors) ** 2).sum()
     assert FALSE_ALARM < stats.chi2.cdf(squares, len(values)) < 1 - FALSE_ALARM
+
+
+def test_slow_moves_widen_the_error():
+    logs = np.random.default_rng(0).normal(0, 0.1, ISLANDS)
+    quick, slow = (
+        log_ratio_of(Population(None, None, logs, 1, 0.1, 10, 8, slowness)) for slowness in (1, 16)
+    )
+    assert quick.stderr == pytest.approx(stats.sem(logs[SCOUTS:]), rel=0.1)
+    assert slow.stderr == pytest.approx(2 * quick.stderr)
 
 
 def test_annealing_reaches_a_narrow_target_behind_a_wall(rng):
@@ -61,11 +70,6 @@ def test_markov_draws_of_a_traced_body_in_float32():
     body = gp.LinearImage(gp.LpBall(3, 1), np.diag([1e-4, 1, 1e4]))
     draws = eqx.filter_jit(markov_draws)(to_jax(body), jax.random.key(0), 1000)
     assert_mean(abs(draws), [1e-4, 1, 1e4])
-
-
-def test_a_volume_past_the_limit_is_refused():
-    with pytest.raises(ValueError, match="only up to 4096 dimensions"):
-        gp.GroupBall([range(5000), [0]]).log_volume()
 
 
 def test_quadrature_in_three_dimensions():
@@ -113,10 +117,14 @@ def test_schatten_volumes_are_continuous_in_p(rows, columns):
     assert volume(1) <= volume(2) <= volume(np.inf)
 
 
-def test_annealed_singular_values_agree_with_the_pfaffian():
-    body = gp.SchattenBall((7, 5), 1)
-    estimate = body.measure_log_volume(0)
-    assert_within_errors(estimate.value, body.closed_log_volume(), estimate.stderr)
+@pytest.mark.parametrize(("shape", "p"), [((40, 40), 2), ((21, 300), 2), ((15, 16), 1)])
+def test_large_schatten_volumes_are_integrated(shape, p):
+    value = gp.SchattenBall(shape, p + 1e-12).closed_log_volume()
+    if p == 2:
+        assert value == pytest.approx(gp.LpBall(math.prod(shape), 2).closed_log_volume(), abs=1e-6)
+    else:
+        estimate = gp.SchattenBall(shape, p).measure_log_volume(0)
+        assert_within_errors(estimate.value, value, estimate.stderr)
 
 
 def test_a_group_ball_is_a_double_cone():

@@ -1,5 +1,6 @@
 """Each ready operator against an independent implementation, and the laws of its hooks."""
 
+import jax
 import numpy as np
 import pytest
 import pywt
@@ -11,6 +12,7 @@ from skimage import measure, transform
 from gibbsprior import operators as op
 from gibbsprior.operators.convolution import FourierMultiplier, at_opposite_frequencies
 from gibbsprior.operators.differences import Differences
+from gibbsprior.results.precision import to_jax
 
 SHAPE = (6, 9)
 RNG = np.random.default_rng(0)
@@ -47,6 +49,11 @@ def test_hooks_agree_with_the_matrix(name):
     matrix = A.apply_rows(np.eye(columns)).T
     np.testing.assert_allclose(A.adjoint_rows(np.eye(rows)), matrix, atol=1e-12)
     np.testing.assert_allclose(A.dense(), matrix, atol=1e-12)
+    x, y = RNG.normal(size=columns), RNG.normal(size=rows)
+    both = jax.jit(lambda A: (A.apply(x), A.adjoint(y))).lower(to_jax(A))
+    assert "callback" not in both.as_text()
+    for product, expected in zip(both.compile()(to_jax(A)), (matrix @ x, y @ matrix), strict=True):
+        np.testing.assert_allclose(product, expected, atol=1e-4 * abs(expected).max())
     assert (A.gram_spectrum() is not None) == (name in CIRCULANT_GRAMS)
     if name in CIRCULANT_GRAMS:
         x = RNG.normal(size=A.input_shape)
