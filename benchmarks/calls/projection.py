@@ -48,7 +48,8 @@ def ray_density(dim):
 
 
 def noise_bound(dim):
-    return partial(gp.guarantees.noise_bound, 0.1, gp.LpBall(dim, 1.5))
+    body = gp.Preimage(gp.LpBall(dim, 1.5), np.tri(dim))
+    return partial(gp.guarantees.noise_bound, 0.1, body)
 
 
 def generalization_bound(dim):

@@ -57,8 +57,10 @@ def test_the_noise_bound_is_nearly_attained_by_a_ball():
 
 
 def test_a_searched_radius_is_not_called_proved():
-    bound = guarantees.shift_bound(1, gp.LpBall(2, 1))
-    assert bound.value == pytest.approx(np.sqrt(2))
+    exact = guarantees.shift_bound(1, gp.LpBall(2, 1))
+    assert (exact.value, exact.method) == (pytest.approx(np.sqrt(2)), "closed form")
+    bound = guarantees.shift_bound(1, gp.Preimage(gp.LpBall(2, 1), np.diag([1.0, 2.0])))
+    assert bound.value == pytest.approx(np.sqrt(5))
     assert "not proved" in bound.method
 
 
