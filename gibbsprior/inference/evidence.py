@@ -19,7 +19,8 @@ from gibbsprior.samplers.chains import State
 _PROPOSALS = 4096
 _PARTICLES = 2048
 _FREEDOM = 5
-_HASTY = 0.4
+_MOST_RUNS = 6
+_NEAR = 2
 _WEIGHING_LIMIT = 64
 _MOST_ADAPTATIONS = 10
 _MOST_BATCHES = 16
@@ -52,20 +53,36 @@ def _row_integral(problem: Problem, y: np.ndarray, rng: np.random.Generator) -> 
     stand_in = ellipsoids.StandIn(problem, y)
     target, stacked = whiten(problem, stand_in, y)
     data = {name: np.asarray(values[0]) for name, values in stacked.items()}
+    if "width" in data and not problem.observed.any():
+        # A prior's strongly correlated entries would meet a softly rounded wall in a funnel.
+        slopes = np.linalg.norm(stand_in.coordinates(np.eye(problem.dim)) / data["spread"], axis=1)
+        data["width"] = np.minimum(data["width"], 0.5 / slopes)
     x = stand_in.covering_draws(rng, _PARTICLES)[:, 0]
     inside = problem.box.clip(problem.center + x) - problem.center
     z, z_inside = (stand_in.coordinates(np.stack([x, inside])) - data["location"]) / data["spread"]
     start = _Potential(target, data, z_inside.mean(axis=0), _root(z))
+    return _integral(start, rng) + (np.log(data["spread"]).sum() + stand_in.spectrum.log_det)
+
+
+def _integral(potential: "_Potential", rng: np.random.Generator) -> Estimate:
+    """Annealing from far off errs low, by more than its error. Such a run only finds the target."""
+    problem = potential.target.problem
     covering = ellipsoids.covering_factor(problem)
     # Weights cannot see a narrow arm of the body, unless there is little room for one.
     may_weigh = problem.dim <= _WEIGHING_LIMIT and covering**problem.dim <= _LARGEST_COVER
-    estimate = _weighed(start, rng, may_travel=covering == 1) if may_weigh else None
-    if estimate is None:
-        if not problem.is_plain or covering > 1:
-            # The stand-in may be far off, so a hasty run first finds out where the target lies.
-            start = start.fitted_to(_annealed(start, rng, divergence=_HASTY)[1])
-        estimate = _annealed(start, rng)[0]
-    return estimate + (np.log(data["spread"]).sum() + stand_in.spectrum.log_det)
+    for run in range(_MOST_RUNS):
+        if may_weigh and (estimate := _weighed(potential, rng, may_travel=covering == 1)):
+            return estimate
+        w, seed = _student_draws(rng, _PARTICLES, problem.dim), int(rng.integers(2**31))
+        estimate, w = annealed(Partial(_student_potential), potential, w, seed)
+        began_near = np.median(abs(w), axis=0).max() < _NEAR
+        if began_near and (run > 0 or (problem.is_plain and covering == 1)):
+            return estimate + potential.log_jacobian()
+        potential = potential.fitted_to(w)
+    raise ValueError(
+        f"The posterior's mass was still moving after {_MOST_RUNS} runs of annealing, so its "
+        "evidence is unknown. Check that the noise and the bounds suit y and the prior."
+    )
 
 
 class _Potential(eqx.Module):
@@ -148,11 +165,3 @@ def _weighed(potential: _Potential, rng: np.random.Generator, may_travel: bool) 
         return None
     value = special.logsumexp(logs) - math.log(len(logs)) + potential.log_jacobian()
     return Estimate(value, error, "importance sampling")
-
-
-def _annealed(
-    potential: _Potential, rng: np.random.Generator, **options: float
-) -> tuple[Estimate, np.ndarray]:
-    w, seed = _student_draws(rng, _PARTICLES, len(potential.middle)), int(rng.integers(2**31))
-    estimate, w = annealed(Partial(_student_potential), potential, w, seed, **options)
-    return estimate + potential.log_jacobian(), w
