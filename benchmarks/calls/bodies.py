@@ -34,7 +34,6 @@ BODIES = {
         np.vstack([normal(d, d), -np.eye(d), np.eye(d)])
     ),
     "nuclear ball": lambda d: gp.SchattenBall((int(d**0.5),) * 2, 1),
-    "analysis": lambda d: gp.Preimage(gp.LpBall(2 * d, 1), normal(2 * d, d)),
     "dictionary": lambda d: gp.LinearImage(gp.LpBall(2 * d, 1), normal(d, 2 * d)),
     "wide nuclear image": lambda d: gp.LinearImage(
         gp.SchattenBall((matrix_side(d),) * 2, 1), normal(d, matrix_side(d) ** 2)
@@ -62,52 +61,29 @@ def ball(dim):
     return gp.LpBall(dim, 2)
 
 
-def draws(body):
-    return partial(gp.GibbsPrior(body).sample, jax.random.key(0), (1000,))
+def draws(body, number=1000):
+    return partial(gp.GibbsPrior(body).sample, jax.random.key(0), (number,))
 
 
 # What is timed, and for each body its usual dimension.
 USES = {
-    "gauge of 1,000": (
-        on_points(lambda body: body.gauge),
-        {"union of 8": 32, "dictionary": 12, "wide nuclear image": 6, "total variation": 1024},
-    ),
-    "radial of 1,000": (on_points(lambda body: body.radial), {"ℓ1.5": 100}),
-    "log_prob of 1,000": (
-        on_points(lambda body: gp.GibbsPrior(body).log_prob),
-        {"ellipsoid": 100},
-    ),
+    "gauge of 1,000": (on_points(lambda body: body.gauge), {"wide nuclear image": 6}),
+    "radial of 1,000": (on_points(lambda body: body.radial), {"total variation": 1024}),
+    "log_prob of 1,000": (on_points(lambda body: gp.GibbsPrior(body).log_prob), {"ellipsoid": 100}),
     "log_volume": (
         with_new_seeds(gp.StarBody.log_volume),
-        {"CustomBody": 20, "union of 8": 32, "nuclear ball": 400, "dictionary": 4},
+        {"CustomBody": 20, "union of 8": 32, "dictionary": 4},
     ),
-    "convexity": (
-        with_new_seeds(gp.StarBody.convexity),
-        {"CustomBody": 20, "union of 8": 32},
-    ),
-    "1,000 prior draws": (
-        draws,
-        {
-            "ℓ1.5": 100,
-            "union of 8": 32,
-            "nuclear ball": 16,
-            "CustomBody": 20,
-            "analysis": 12,
-            "total variation": 64,
-            "dictionary": 4,
-            "wide nuclear image": 3,
-        },
-    ),
+    "convexity": (with_new_seeds(gp.StarBody.convexity), {"union of 8": 32}),
+    "1,000 prior draws": (draws, {"ℓ1.5": 100, "nuclear ball": 16, "CustomBody": 20}),
     "support of 10": (with_new_seeds(gp.geometry.support, partial(normal, 10)), {"ℓ1.5": 6}),
-    "inner_radius": (with_new_seeds(gp.geometry.inner_radius), {"CustomBody": 6}),
     "kernel_radius": (with_new_seeds(gp.geometry.kernel_radius), {"union of 8": 3}),
-    "hausdorff_distance": (with_new_seeds(gp.geometry.hausdorff_distance, ball), {"ℓ1.5": 3}),
+    "hausdorff_distance": (with_new_seeds(gp.geometry.hausdorff_distance, ball), {"ℓ1.5": 2}),
     "lutwak_gap": (with_new_seeds(gp.geometry.lutwak_gap, ball), {"ℓ1.5": 12}),
 }
 
 OPERATORS = {
     "Convolution": lambda shape: gp.operators.Convolution(gp.operators.gaussian_kernel(2), shape),
-    "SubsampledFourier": lambda shape: gp.operators.SubsampledFourier(normal(*shape) > 0.5),
     "Wavelet": gp.operators.Wavelet,
     "ParallelBeam, 60 angles": lambda shape: gp.operators.ParallelBeam(shape, 60),
 }
@@ -129,7 +105,7 @@ def build_and_apply(name, side):
 CALLS = [
     *(
         Call(f"build, {name}", f"d = {dim:,}", partial(build, name, dim))
-        for name, usual in {"ellipsoid": 200, "polytope": 6, "CustomBody": 100}.items()
+        for name, usual in {"polytope": 6, "CustomBody": 100}.items()
         for dim in (usual, 10 * usual)
     ),
     *(
@@ -137,6 +113,14 @@ CALLS = [
         for call, (prepare, sizes) in USES.items()
         for name, usual in sizes.items()
         for dim in (usual, 10 * usual)
+    ),
+    *(
+        Call(
+            "prior draws, wide nuclear image",
+            f"{number:,} in d = 6",
+            partial(use, partial(draws, number=number), "wide nuclear image", 6),
+        )
+        for number in (1000, 10_000)
     ),
     *(
         Call(f"build and apply, {name}", f"{side}×{side}", partial(build_and_apply, name, side))

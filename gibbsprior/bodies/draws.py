@@ -12,7 +12,8 @@ from gibbsprior.bodies.volume import annealed_body
 from gibbsprior.results.checks import is_traced
 from gibbsprior.results.memo import remembered
 from gibbsprior.results.precision import Array, in_float64, to_jax
-from gibbsprior.samplers.annealing import Population, move, spread
+from gibbsprior.samplers.annealing import Population
+from gibbsprior.samplers.hamiltonian import move, spread
 
 Annealer = Callable[[Any, int], tuple[Any, Population]]
 """Takes a body and a seed to a population and its potential, which has a method ``signals``."""
@@ -86,12 +87,13 @@ def _run_chains(body: StarBody, pool: _Pool, key: Array, count: int) -> Array:
         def advance(index: Array, z: Array) -> Array:
             # The step is not tuned on these chains, which may be few; a cycle of sizes suits all.
             size = pool.step_size * jnp.array([1, 0.6, 1, 0.3])[index % 4]
-            return move(keys[index], pool.target, z, pool.root[None], size)[0]
+            noise = jax.random.normal(keys[index], (len(z), z.shape[1] + 2))
+            return move(pool.target, noise, z, pool.root, size)[0]
 
         # Each further call for random numbers would take long to compile.
         uniforms = jax.random.uniform(keys[-1], (1 + body.dim, len(indices)))
-        starts = pool.particles[(uniforms[:1] * len(pool.particles)).astype(int)]
-        points = pool.target.signals(keys[-2], jax.lax.fori_loop(0, moves, advance, starts)[0])
+        starts = pool.particles[(uniforms[0] * len(pool.particles)).astype(int)]
+        points = pool.target.signals(keys[-2], jax.lax.fori_loop(0, moves, advance, starts))
         radii = -jnp.log1p(-uniforms[1:]).sum(axis=0)
         return points * (radii / jax.vmap(body.point_gauge)(points))[:, None]
 

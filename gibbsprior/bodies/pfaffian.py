@@ -25,7 +25,7 @@ def log_ordered_integral(short: int, long: int, p: float) -> float | None:
     if (log_pfaffian := _log_pfaffian(skew, np.ones(short))) is not None:
         return log_pfaffian + (special.gammaln(shapes) - math.log(p)).sum()
     last = None
-    for points in 2 ** np.arange(11, 16):
+    for points in (2**power for power in range(11, 16)):
         with np.errstate(all="ignore"):
             value = _by_orthogonal_polynomials(short, long - short, p, points)
         if value and last and abs(value - last) < 1e-8 + 1e-13 * abs(value):

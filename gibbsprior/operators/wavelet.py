@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -17,6 +18,9 @@ from gibbsprior.results.checks import integer, shape_tuple
 from gibbsprior.results.precision import Array
 
 _FAMILIES = ("haar", "db", "sym", "coif")
+
+# Up to this length a matrix product is as quick as the filters, and far quicker to compile.
+_DENSE_LENGTH = 64
 
 
 class Wavelet(Operator):
@@ -70,25 +74,44 @@ class Wavelet(Operator):
         """The number of coefficients in each band."""
         return np.prod(self.band_shapes, axis=1)
 
-    def apply(self, x: Array) -> Array:
-        coarse, details = x.reshape(self.input_shape), list[Array]()
+    def apply_rows(self, x: Array) -> Array:
+        batch, axes = x.shape[:-1], range(-len(self.input_shape), 0)
+        coarse, details = x.reshape(batch + self.input_shape), list[Array]()
         for _ in range(self.levels):
-            bands = [coarse]
-            for axis in range(coarse.ndim):
-                bands = [half for band in bands for half in self._split(band, axis)]
-            coarse, details = bands[0], bands[1:] + details
-        return jnp.concatenate([band.ravel() for band in (coarse, *details)])
+            for axis in axes:
+                coarse = self._along(self._split, coarse, axis)
+            middles = [(coarse.shape[axis] + 1) // 2 for axis in axes]
+            boxes = itertools.product(*((slice(m), slice(m, None)) for m in middles))
+            coarse, *finer = (coarse[..., *box] for box in boxes)
+            details = finer + details
+        bands = zip((coarse, *details), self.band_sizes, strict=True)
+        flat = [band.reshape(*batch, size) for band, size in bands]
+        return coarse.__array_namespace__().concat(flat, axis=-1)
 
-    def adjoint(self, y: Array) -> Array:
-        parts = jnp.split(y, np.cumsum(self.band_sizes)[:-1])
-        bands = [part.reshape(shape) for part, shape in zip(parts, self.band_shapes, strict=True)]
-        rank = len(self.input_shape)
+    def adjoint_rows(self, y: Array) -> Array:
+        xp, batch, rank = y.__array_namespace__(), y.shape[:-1], len(self.input_shape)
+        parts = zip(xp.split(y, self.band_sizes.cumsum()[:-1], -1), self.band_shapes, strict=True)
+        bands = [part.reshape(batch + shape) for part, shape in parts]
         while len(bands) > 1:
             level, finer = bands[: 2**rank], bands[2**rank :]
-            for axis in reversed(range(rank)):
-                level = [self._merge(*level[i : i + 2], axis=axis) for i in range(0, len(level), 2)]
-            bands = level + finer
-        return bands[0].ravel()
+            for axis in range(-1, -rank - 1, -1):
+                level = [xp.concat(level[i : i + 2], axis=axis) for i in range(0, len(level), 2)]
+            (coarse,) = level
+            for axis in range(-rank, 0):
+                coarse = self._along(self._merge, coarse, axis)
+            bands = [coarse, *finer]
+        return bands[0].reshape(y.shape)
+
+    apply, adjoint = apply_rows, adjoint_rows
+
+    def _along(self, step: Callable[[Array, int], Array], x: Array, axis: int) -> Array:
+        if isinstance(x, np.ndarray):
+            return step(x, axis)
+        if x.shape[axis] > _DENSE_LENGTH:
+            return jax.lax.optimization_barrier(step(x, axis))
+        matrix = jnp.asarray(step(np.eye(x.shape[axis]), -1), float)
+        product = jnp.matmul(jnp.moveaxis(x, axis, -1), matrix, precision="highest")
+        return jnp.moveaxis(product, -1, axis)
 
     def _taps(self) -> list[tuple[int, int, float, float]]:
         """(shift, phase, low, high): output i takes these weights of x[2(i + shift) + phase]."""
@@ -96,27 +119,30 @@ class Wavelet(Operator):
         weights = enumerate(zip(wavelet.dec_lo, wavelet.dec_hi, strict=True))
         return [(*divmod(wavelet.dec_len // 2 - j, 2), low, high) for j, (low, high) in weights]
 
-    def _split(self, x: Array, axis: int) -> tuple[Array, Array]:
-        even = x.shape[axis] // 2 * 2
-        phases = [jax.lax.slice_in_dim(x, phase, even, 2, axis) for phase in (0, 1)]
-        terms = [(jnp.roll(phases[p], -s, axis), low, high) for s, p, low, high in self._taps()]
+    def _split(self, x: Array, axis: int) -> Array:
+        """One level along an axis: the approximation, any odd sample, then the details."""
+        xp, even = x.__array_namespace__(), x.shape[axis] // 2 * 2
+        phases = [_cut(x, axis, phase, even, 2) for phase in (0, 1)]
+        terms = [(xp.roll(phases[p], -s, axis), low, high) for s, p, low, high in self._taps()]
         coarse = sum(low * term for term, low, _ in terms)
         detail = sum(high * term for term, _, high in terms)
-        leftover = jax.lax.slice_in_dim(x, even, None, axis=axis)
-        return jax.lax.optimization_barrier((jnp.concatenate([coarse, leftover], axis), detail))
+        return xp.concat([coarse, _cut(x, axis, even, None), detail], axis=axis)
 
-    def _merge(self, coarse: Array, detail: Array, *, axis: int) -> Array:
-        coarse, leftover = jnp.split(coarse, [detail.shape[axis]], axis)
+    def _merge(self, y: Array, axis: int) -> Array:
+        """The inverse of ``_split``."""
+        xp, half = y.__array_namespace__(), y.shape[axis] // 2
+        coarse, leftover, detail = xp.split(y, [half, y.shape[axis] - half], axis)
         phases = [
             sum(
-                jnp.roll(low * coarse + high * detail, shift, axis)
+                xp.roll(low * coarse + high * detail, shift, axis)
                 for shift, phase, low, high in self._taps()
                 if phase == wanted
             )
             for wanted in (0, 1)
         ]
-        paired = jax.lax.collapse(jnp.stack(phases, axis + 1), axis, axis + 2)
-        return jax.lax.optimization_barrier(jnp.concatenate([paired, leftover], axis))
+        shape = list(y.shape)
+        shape[axis] = 2 * half
+        return xp.concat([xp.stack(phases, axis).reshape(shape), leftover], axis=axis)
 
     def inverse(self) -> Operator:
         return _Synthesis(self)
@@ -126,6 +152,11 @@ class Wavelet(Operator):
 
     def gram_spectrum(self) -> np.ndarray:
         return np.ones(())
+
+
+def _cut(x: Array, axis: int, *limits: int | None) -> Array:
+    """A slice along an axis counted from the end."""
+    return x[..., slice(*limits), *[slice(None)] * (-axis - 1)]
 
 
 class _Synthesis(Operator):
@@ -146,6 +177,8 @@ class _Synthesis(Operator):
 
     def adjoint(self, y: Array) -> Array:
         return self.analysis.apply(y)
+
+    apply_rows, adjoint_rows = apply, adjoint
 
     def inverse(self) -> Operator:
         return self.analysis

@@ -21,7 +21,7 @@ from gibbsprior.results.checks import is_traced
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array, in_float64, to_jax, to_numpy
 from gibbsprior.results.threads import one_blas_thread
-from gibbsprior.samplers.hamiltonian import driven_move
+from gibbsprior.samplers.hamiltonian import leaps_for, move_cloud, spread, tuned
 
 Potential = Callable[[Array], Array]
 
@@ -30,7 +30,6 @@ SCOUTS = 8
 
 _MOST_STAGES = 3000
 _MOST_MOVES = 8
-_MOST_LEAPS = 24
 _FORGOTTEN = 0.55
 
 # Two standard errors from 32 islands cover as often as two known ones, once widened by this.
@@ -117,6 +116,7 @@ def anneal(
     offsets = xp.asarray(rng.random((_MOST_STAGES, ISLANDS, 1)), float)
 
     def moved(state: Population, root: Array, leaps: Array) -> Population:
+        noise: Array
         if in_jax:
             key = jax.random.fold_in(jax.random.key(seed), state.stages * _MOST_MOVES + state.moves)
             noise = jax.random.normal(key, (ISLANDS, size, dim + 2))
@@ -125,7 +125,7 @@ def anneal(
         tuning = (xp.asarray(value) for value in (state.coldness, state.step_size, leaps))
         result = _tempered_move(*potentials, noise, state.particles, root, *tuning)
         z, acceptances, gaps = result if in_jax else to_numpy(result)
-        step_size = _tuned(state.step_size, acceptances[:SCOUTS])
+        step_size = tuned(state.step_size, acceptances[:SCOUTS])
         return state._replace(particles=z, gaps=gaps, step_size=step_size, moves=state.moves + 1)
 
     def stage(state: Population) -> Population:
@@ -142,7 +142,7 @@ def anneal(
             return (state.coldness < 1) & (state.moves < _MOST_MOVES) & (memory(state) > _FORGOTTEN)
 
         start = state._replace(moves=0 * state.moves)
-        end = loop(is_mixing, lambda state: moved(state, root, _leaps(state.step_size)), start)
+        end = loop(is_mixing, lambda state: moved(state, root, leaps_for(state.step_size)), start)
         slowness = end.moves * math.log(_FORGOTTEN) / xp.log(xp.clip(memory(end), 0.01, 0.99))
         return end._replace(slowness=xp.maximum(state.slowness, slowness))
 
@@ -165,28 +165,6 @@ def anneal(
     return end
 
 
-def spread(points: Array) -> Array:
-    """A square root of the points' covariance, or its diagonal if they are too few for more."""
-    xp, (count, dim) = points.__array_namespace__(), points.shape
-    sizes = points.std(axis=0)
-    if count < 4 * dim:
-        return sizes
-    scores = (points - points.mean(axis=0)) / xp.where(sizes > 0, sizes, 1)
-    ridge = 10 * dim * xp.finfo(points.dtype).eps * xp.eye(dim)
-    return sizes[:, None] * xp.linalg.cholesky(scores.T @ scores / count + ridge)
-
-
-def move(
-    key: Array, potential: Potential, groups: Array, spreads: Array, step_size: Array
-) -> tuple[Array, Array]:
-    """One Hamiltonian move of groups of points, each under its ``spread``, and a tuned step."""
-    noise = jax.random.normal(key, (*groups.shape[:2], groups.shape[2] + 2), groups.dtype)
-    groups, acceptances, _ = jax.vmap(_move_points, (None, 0, 0, 0, None, None))(
-        lambda z: (potential(z),) * 2, noise, groups, spreads, step_size, _leaps(step_size)
-    )
-    return groups, _tuned(step_size, acceptances)
-
-
 @eqx.filter_jit
 def _tempered_move(
     reference: Potential,
@@ -203,36 +181,9 @@ def _tempered_move(
         gap = jnp.nan_to_num(cold - warm, nan=jnp.inf, posinf=jnp.inf)
         return (1 - coldness) * warm + coldness * cold, gap
 
-    flat = (jax.lax.collapse(array, 0, 2) for array in (noise, islands))
-    results = _move_points(potential, *flat, root, step_size, leaps)
+    noise, points = (jax.lax.collapse(array, 0, 2) for array in (noise, islands))
+    results = move_cloud(potential, noise, points, root, step_size, leaps)
     return tuple(array.reshape(islands.shape[:2] + array.shape[1:]) for array in results)
-
-
-def _move_points(
-    potential: Callable[[Array], tuple[Array, ...]], noise: Array, points: Array, *tuning: Array
-) -> tuple[Array, Array, Array]:
-    root, step_size, leaps = tuning
-
-    def move_one(noise: Array, z: Array) -> tuple[Array, Array, Array]:
-        def shifted(u: Array) -> Array:
-            return z + (root @ u if root.ndim == 2 else root * u)
-
-        origin = jnp.zeros_like(z)
-        u, *rest = driven_move(noise, lambda u: potential(shifted(u)), origin, step_size, leaps)
-        return shifted(u), *rest
-
-    return jax.vmap(move_one)(noise, points)
-
-
-def _leaps(step_size: Array) -> Array:
-    return (1.5 / step_size).round().clip(1, _MOST_LEAPS).astype(int)
-
-
-def _tuned(step_size: Array, acceptances: Array) -> Array:
-    xp = acceptances.__array_namespace__()
-    # Walls and cusps reject at any step, and there a few long moves beat many that go nowhere.
-    wanted = 0.65 * xp.minimum(step_size * _MOST_LEAPS / 3, 1)
-    return xp.minimum(step_size * xp.exp(acceptances.mean() - wanted), 1.2)
 
 
 def _cooled(state: Population, divergence: float, offsets: Array) -> Population:

@@ -1,4 +1,4 @@
-"""One Metropolis-corrected Hamiltonian move, the local step of annealing and tempering."""
+"""Metropolis-corrected Hamiltonian moves, the local step of annealing and tempering."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,8 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtr
 
 from gibbsprior.results.precision import Array
+
+_MOST_LEAPS = 24
 
 
 def hamiltonian_move(
@@ -18,17 +20,75 @@ def hamiltonian_move(
     that no trajectory length resonates.
     """
     noise = jax.random.normal(key, (len(z) + 2,), z.dtype)
-    return driven_move(noise, lambda z: (potential(z),) * 2, z, step_size, steps)[:2]
+    return _driven_move(noise, lambda z: (potential(z),) * 2, z, step_size, steps)[:2]
 
 
-def driven_move(
+def move(
+    potential: Callable[[Array], Array], noise: Array, points: Array, root: Array, step_size: Array
+) -> tuple[Array, Array]:
+    """One move of each point of a cloud, in units of its ``spread``, and a tuned step size.
+
+    ``noise`` is standard normal, with two columns more than ``points``.
+    """
+    points, acceptances, _ = move_cloud(
+        lambda z: (potential(z),) * 2, noise, points, root, step_size, leaps_for(step_size)
+    )
+    return points, tuned(step_size, acceptances)
+
+
+def move_cloud(
+    potential: Callable[[Array], tuple[Array, ...]],
+    noise: Array,
+    points: Array,
+    root: Array,
+    step_size: Array,
+    leaps: Array,
+) -> tuple[Array, Array, Array]:
+    """The moved points, their acceptance probabilities, and the potential's second value there."""
+
+    def move_one(noise: Array, z: Array) -> tuple[Array, Array, Array]:
+        def shifted(u: Array) -> Array:
+            return z + (root @ u if root.ndim == 2 else root * u)
+
+        origin = jnp.zeros_like(z)
+        u, *rest = _driven_move(noise, lambda u: potential(shifted(u)), origin, step_size, leaps)
+        return shifted(u), *rest
+
+    return jax.vmap(move_one)(noise, points)
+
+
+def spread(points: Array) -> Array:
+    """A square root of the points' covariance, or its diagonal if they are too few for more."""
+    xp, (count, dim) = points.__array_namespace__(), points.shape
+    sizes = points.std(axis=0)
+    if count < 4 * dim:
+        return sizes
+    scores = (points - points.mean(axis=0)) / xp.where(sizes > 0, sizes, 1)
+    ridge = 10 * dim * xp.finfo(points.dtype).eps * xp.eye(dim)
+    return sizes[:, None] * xp.linalg.cholesky(scores.T @ scores / count + ridge)
+
+
+def leaps_for(step_size: Array) -> Array:
+    """The number of leaps that carry a point about across its cloud."""
+    return (1.5 / step_size).round().clip(1, _MOST_LEAPS).astype(int)
+
+
+def tuned(step_size: Array, acceptances: Array) -> Array:
+    """A better step size for a cloud."""
+    xp = acceptances.__array_namespace__()
+    # Walls and cusps reject at any step, and there a few long moves beat many that go nowhere.
+    wanted = 0.65 * xp.minimum(step_size * _MOST_LEAPS / 3, 1)
+    return xp.minimum(step_size * xp.exp(acceptances.mean() - wanted), 1.2)
+
+
+def _driven_move(
     noise: Array,
     potential: Callable[[Array], tuple[Array, ...]],
     z: Array,
     step_size: Array,
     steps: Array,
 ) -> tuple[Array, Array, Array]:
-    """That move, from ``len(z) + 2`` standard normal numbers.
+    """A move of one point, from ``len(z) + 2`` standard normal numbers.
 
     ``potential`` returns a second number too, whose value at the result is returned last.
     """

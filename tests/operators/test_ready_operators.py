@@ -50,9 +50,11 @@ def test_hooks_agree_with_the_matrix(name):
     np.testing.assert_allclose(A.adjoint_rows(np.eye(rows)), matrix, atol=1e-12)
     np.testing.assert_allclose(A.dense(), matrix, atol=1e-12)
     x, y = RNG.normal(size=columns), RNG.normal(size=rows)
-    both = jax.jit(lambda A: (A.apply(x), A.adjoint(y))).lower(to_jax(A))
+    both = jax.jit(lambda A, x, y: (A.apply(x), A.adjoint(y))).lower(to_jax(A), x, y)
     assert "callback" not in both.as_text()
-    for product, expected in zip(both.compile()(to_jax(A)), (matrix @ x, y @ matrix), strict=True):
+    for product, expected in zip(
+        both.compile()(to_jax(A), x, y), (matrix @ x, y @ matrix), strict=True
+    ):
         np.testing.assert_allclose(product, expected, atol=1e-4 * abs(expected).max())
     assert (A.gram_spectrum() is not None) == (name in CIRCULANT_GRAMS)
     if name in CIRCULANT_GRAMS:
@@ -122,12 +124,15 @@ def test_each_projection_keeps_the_mass(rng):
 
 @pytest.mark.filterwarnings("ignore:Level value")
 @pytest.mark.parametrize(
-    ("shape", "name"), [((16,), "sym4"), ((8, 12), "db2"), ((4, 4, 8), "haar")]
+    ("shape", "name"), [((16,), "sym4"), ((4, 80), "db2"), ((8, 12), "db2"), ((4, 4, 8), "haar")]
 )
 def test_wavelets_match_pywavelets(rng, shape, name):
     x = rng.normal(size=shape)
     expected = pywt.ravel_coeffs(pywt.wavedecn(x, name, "periodization", 2))[0]
-    np.testing.assert_allclose(op.Wavelet(shape, name, 2)(x), expected, atol=1e-12)
+    W = op.Wavelet(shape, name, 2)
+    np.testing.assert_allclose(W(x), expected, atol=1e-12)
+    np.testing.assert_allclose(jax.jit(W.apply)(x.ravel()), expected, atol=1e-5)
+    np.testing.assert_allclose(jax.jit(W.adjoint)(expected), x.ravel(), atol=1e-5)
 
 
 @pytest.mark.parametrize(

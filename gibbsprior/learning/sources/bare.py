@@ -16,7 +16,7 @@ from gibbsprior.learning.sources.potential import Potential, as_potential
 from gibbsprior.learning.sources.survey import offsets_from, spread_factor, tail_exponents
 from gibbsprior.learning.sources.weighing import weigh
 from gibbsprior.results.precision import Array, in_float64
-from gibbsprior.samplers.annealing import move
+from gibbsprior.samplers.hamiltonian import move
 
 DIMENSION_LIMIT = 256
 """The largest dimension in which a log density is normalised."""
@@ -61,7 +61,8 @@ class Bare(Source):
             old, new = log_weights(jnp.concatenate([points, jumps])).reshape(2, count)
             accepted = new + jax.random.exponential(uniform_key, (count,)) > old
             points = jnp.where(accepted[:, None], jumps, points)
-            return move(move_key, self.potential, points[None], self.root[None], self.step)[0][0]
+            noise = jax.random.normal(move_key, (count, points.shape[1] + 2))
+            return move(self.potential, noise, points, self.root, self.step)[0]
 
         starts = jax.random.randint(jax.random.fold_in(key, 0), (count,), 0, len(self.pool))
         return jax.lax.fori_loop(0, _TURNS, advance, self.pool[starts])

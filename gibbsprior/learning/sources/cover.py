@@ -4,7 +4,6 @@ import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import numpy as np
 from scipy import special
 
@@ -14,8 +13,8 @@ from gibbsprior.learning.sources.mixture import mixture_of
 from gibbsprior.learning.sources.peaks import distant_peaks, first_peaks, not_integrable
 from gibbsprior.learning.sources.potential import Potential
 from gibbsprior.learning.sources.survey import radii, spread_factor
-from gibbsprior.results.precision import Array, to_jax, to_numpy
-from gibbsprior.samplers.annealing import move
+from gibbsprior.results.precision import to_jax, to_numpy
+from gibbsprior.samplers.hamiltonian import move
 
 _MOST_MODES = 12
 _KEPT_ROUNDS = 12
@@ -47,16 +46,11 @@ def moved(
     potential: Potential, points: np.ndarray, root: np.ndarray, step: Any, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A cloud after one Hamiltonian move, and a better step."""
-    arrays = to_jax((points, root, np.asarray(step)))
-    return to_numpy(_move(potential, np.asarray(rng.integers(2**31)), *arrays))
+    noise = rng.standard_normal((len(points), points.shape[1] + 2))
+    return to_numpy(_move(potential, *to_jax((noise, points, root, np.asarray(step)))))
 
 
-@eqx.filter_jit
-def _move(
-    potential: Potential, seed: Array, points: Array, root: Array, step: Array
-) -> tuple[Array, Array]:
-    groups, step = move(jax.random.key(seed), potential, points[None], root[None], step)
-    return groups[0], step
+_move = eqx.filter_jit(move)
 
 
 def _settle(

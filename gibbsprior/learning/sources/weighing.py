@@ -15,7 +15,8 @@ from gibbsprior.learning.sources.mixture import mixture_of
 from gibbsprior.learning.sources.potential import Potential
 from gibbsprior.results.estimate import Estimate
 from gibbsprior.results.precision import Array, to_jax
-from gibbsprior.samplers.annealing import annealed, spread
+from gibbsprior.samplers.annealing import annealed
+from gibbsprior.samplers.hamiltonian import spread
 
 _POOL = 8192
 _PROPOSALS = 2**17
