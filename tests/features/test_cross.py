@@ -1,0 +1,97 @@
+"""Every prior with every feature: a right answer, or a refusal that docs/limits.md lists.
+
+The default run makes about 200 statistical assertions, so new seeds would fail it wrongly about
+one time in fifty. CROSS=first:last runs every call in that slice of the full cross instead.
+"""
+
+import os
+import re
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+from features import cells
+from features.checks import CHECKS
+from features.listed import ROWS
+from features.reference import Reference, Weighted, prior_on_pool
+from tolerances import assert_within_errors
+
+from gibbsprior.learning.fitting import FAMILIES
+
+# The runs are short, and the checks allow for their effective size.
+pytestmark = pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")
+
+
+def plans():
+    """For each test, its cells with the calls to make in each."""
+    if chosen := os.environ.get("CROSS"):
+        part = slice(*(int(end) if end else None for end in chosen.split(":")))
+        return {str(cell): [(cell, [*CHECKS])] for cell in cells.every_cell()[part]}
+    # Compilation takes seconds for a sampler and one for the evidence, so not every cell has them.
+    cheap = ["log_likelihood", "log_concavity"]
+    calls = [[*CHECKS], [*cheap, "evidence"], cheap[:1], [*cheap, "evidence"], cheap[:1]]
+    return {own[0].family: list(zip(own, calls, strict=True)) for own in cells.covering_cells()}
+
+
+PLANS = plans()
+
+
+def refusal(cell, call):
+    """What the manual says of this call in this cell: it works, or is refused in these words."""
+    is_large = cell.route == "large"
+    samples = call in ("sample", "tv_bound", "reweight", "compare", "save") or (
+        call == "map" and (cell.scale == "random" or cell.noise == "unknown")
+    )
+    is_concave = cells.prior_of(*cell[:2]).body.convexity().holds is False
+    is_diagonal = (
+        cell.family == "stationary"
+        and cell.operator in ("number", "convolution", "fourier", "wavelet")
+        and (cell.noise, cell.bounds) == ("one_sd", "free")
+        and cell.data in ("whole", "stack")
+    )
+    applies = {
+        "Poisson counts need a real A": cell.noise == "poisson"
+        and cell.operator in ("fourier", "complex"),
+        "Poisson rates cannot be negative": cell.noise == "poisson" and cell.bounds == "free",
+        "cannot be saved": call == "save" and cell.family == "custom",
+        "tempering needs": is_large and is_concave and samples,
+        "Annealing the evidence is limited": is_large and call == "evidence" and not is_diagonal,
+    }
+    assert set(applies) <= set(ROWS)
+    words = next((words for words in applies if applies[words]), None)
+    return (
+        pytest.raises((ValueError, TypeError), match=re.escape(words)) if words else nullcontext()
+    )
+
+
+@pytest.mark.parametrize("name", PLANS)
+def test_each_call_is_right_or_refused(name, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    for cell, calls in PLANS[name]:
+        if cell.route == "large":
+            monkeypatch.setattr("gibbsprior.inference.ellipsoids.fits_densely", lambda *_: False)
+        reference, posterior = Reference(cell), None
+        whole = Weighted(prior_on_pool(*cell[:2]))
+        error = np.hypot(whole.log_mass_error, reference.prior.log_normalizer().stderr)
+        assert_within_errors(whole.log_mass, 0, error)
+        for call in calls:
+            print(cell, call)  # Pytest shows this on a failure.
+            with refusal(cell, call):
+                posterior = posterior or reference.posterior()
+                CHECKS[call](posterior, reference)
+
+
+def test_the_default_cells_cover_every_family_and_feature():
+    assert set(FAMILIES) - {"auto"} <= set(cells.FAMILIES)
+    families = list(cells.covering_cells())
+    axes = {
+        "scale": cells.SCALES,
+        "noise": cells.NOISES,
+        "data": cells.DATA,
+        "bounds": cells.BOUNDS,
+    }
+    # Each family has every feature, and so do the cells with every call between them.
+    for group in [*families, [own[0] for own in families]]:
+        for axis, choices in axes.items():
+            assert {getattr(cell, axis) for cell in group} == set(choices)
+    assert {cell.operator for own in families for cell in own} >= set(cells.OPERATORS) - {"wavelet"}
