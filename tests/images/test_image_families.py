@@ -78,9 +78,9 @@ def test_a_spectrum_is_recovered():
 
 def test_a_spectrum_from_one_example_is_not_too_narrow_for_others():
     spectrum = 1 / (0.01 + np.add.outer(*(fft.fftfreq(64) ** 2,) * 2))
-    signals = draws_of(StationaryBody(spectrum), 20)
-    gauges = gp.fit(signals[:1], "stationary").gauges(signals[1:])
-    assert gauges.mean() == pytest.approx(64**2, rel=0.1)
+    signals = draws_of(StationaryBody(spectrum), 60)
+    gauges = [gp.fit(x[None], "stationary").gauges(signals[50:]).mean() for x in signals[:50]]
+    np.testing.assert_allclose(gauges, 64**2, rtol=0.12)
 
 
 def test_filters_reach_the_likelihood_of_a_known_source(rng):

@@ -40,7 +40,7 @@ class Scales(NamedTuple):
 
 class _Settings(NamedTuple):
     sizes: Array
-    loans: Array
+    loans: Array | None
     power: int
     dim: int
     random: bool
@@ -60,9 +60,9 @@ def fit_scales(
         totals: Each example's total in each band.
         sizes: The number of coefficients in each band.
         power: q.
-        loans: The part of each band's scale that is added to the first band's.
+        loans: For bands that lie on a periodic grid, and in its shape: the part of each band's
+            scale that is taken from its neighbours.
     """
-    loans = np.zeros(len(sizes)) if loans is None else loans
     settings = _Settings(sizes, loans, power, training.sample.dim, training.random)
     return totals.loop(_step, settings, Scales(np.ones(len(sizes))), training.bar)
 
@@ -79,6 +79,12 @@ def _step(totals: Examples, settings: _Settings, state: Scales) -> Scales:
         return None, (shares * law.slope(gauges, dim) / gauges ** (power - 1) @ rows,)
 
     means = totals.sweep(block)[1][0] / sizes
-    means = means + (xp.arange(len(sizes)) == 0) * (loans @ means)
+    means = means if loans is None else _smoothed(means.reshape(loans.shape), loans).ravel()
     values = xp.maximum(means * dim / (sizes @ means), _NOISE_FLOOR**power)
     return Scales(values, a, xp.ptp(xp.log(values * precisions)), state.steps + 1)
+
+
+def _smoothed(grid: Array, loans: Array) -> Array:
+    xp, axes = namespace(grid), [axis for axis, n in enumerate(grid.shape) if n > 1]
+    around = sum(xp.roll(grid, shift, axis) for axis in axes for shift in (-1, 1))
+    return grid + loans * (around / (2 * len(axes)) - grid)

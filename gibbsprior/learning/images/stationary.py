@@ -19,12 +19,12 @@ def learn_stationary(training: Training) -> Learned:
     shape, count = training.shape, 1 / (training.sample.shares**2).sum()
     width = math.ceil((_POOLED_VALUES / count) ** (1 / len(shape)) - 1e-9)
     bins = np.meshgrid(*(_bins(n, width) for n in shape), indexing="ij")
-    cells = np.ravel_multi_index(tuple(bins), [axis.max() + 1 for axis in bins]).ravel()
+    grid = [axis.max() + 1 for axis in bins]
+    cells = np.ravel_multi_index(tuple(bins), grid).ravel()
     sizes = np.bincount(cells)
-    lowest = [cells[math.prod(shape[axis + 1 :])] for axis, n in enumerate(shape) if n > 1]
-    # The centre absorbs the mean of a lone example, so the lowest frequencies lend it one.
-    loans = np.bincount(lowest, minlength=len(sizes)) / len(lowest) / (count + 1)
-    loans[0] -= 1 / (count + 1)
+    # A cell of few values can come out near 0, as the lone example's mean does once it is centred.
+    # So its neighbours count as one more value.
+    loans = 1 / (count * sizes.reshape(grid) + 1)
     pooling = sparse.csr_array((np.ones(len(cells)), (cells, np.arange(len(cells)))))
 
     def periodograms(rows: np.ndarray, _: slice) -> np.ndarray:
