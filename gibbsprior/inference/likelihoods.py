@@ -54,6 +54,10 @@ class Likelihood(eqx.Module):
         """The misfit of standardised values."""
         return ((prediction - y) ** 2).sum(axis=-1) / 2
 
+    def finite_misfit(self, prediction: Array, y: Array, observed: Array, softness: Array) -> Array:
+        """The misfit, with a wall to descend where that is infinite; the softer, the gentler."""
+        return self.misfit(prediction, y, observed)
+
     def log_constant(self, y: np.ndarray, observed: np.ndarray) -> np.ndarray:
         """The constant, for each row of standardised values."""
         return np.full(len(y), -observed.sum() / 2 * math.log(2 * math.pi))
@@ -258,6 +262,13 @@ class PoissonCounts(Likelihood):
         # The allowance is for rounding in an FFT of a dark region.
         is_possible = xp.where(y > 0, rate > 0, rate > -1e-9)
         return xp.where(is_possible, terms, xp.inf).sum(axis=-1)
+
+    def finite_misfit(self, prediction: Array, y: Array, observed: Array, softness: Array) -> Array:
+        xp, floor = prediction.__array_namespace__(), softness * y - observed * self.background
+        short = xp.where(prediction < floor, floor - prediction, 0)
+        # The linear term continues the logarithm's slope.
+        wall = short * ((y > 0) / softness - 1) + short**2 / softness
+        return self.misfit(prediction + short, y, observed) + wall.sum(axis=-1)
 
     def log_constant(self, y: np.ndarray, observed: np.ndarray) -> np.ndarray:
         return stats.poisson.logpmf(y, y).sum(axis=-1)

@@ -27,6 +27,7 @@ _BFGS_LIMIT = 512
 _RANDOM_STARTS = 7
 _LARGE_STEPS = 20_000
 _WEIGHT_DRAWS = 200
+_SOFTNESSES = (1e-2, 1e-3, 1e-4, 1e-7)
 
 
 @in_float64
@@ -61,7 +62,8 @@ def find_modes(block: Block, seed: int) -> np.ndarray:
         return x
     # The gauge's kink can make the centre the mode, which a descent only approaches.
     pair = np.stack([np.broadcast_to(problem.box.clip(problem.center), x.shape), x])
-    values = weights * problem.body.gauge_rows(pair - problem.center) + problem.misfit_rows(pair, y)
+    values = weights * problem.body.gauge_rows(pair - problem.center)
+    values += _misfit_rows(problem, pair, y, _SOFTNESSES[-1])
     return np.where((values[0] <= values[1])[:, None], *pair)
 
 
@@ -84,8 +86,16 @@ def _gauge_weights(block: Block, seed: int) -> np.ndarray:
     return sums[0] / sums[1]
 
 
-def _objective(problem: Problem, y: Array, weight: Array, x: Array) -> Array:
-    return weight * problem.body.point_gauge(x - problem.center) + problem.misfit(x, y)
+def _misfit_rows(problem: Problem, x: np.ndarray, y: np.ndarray, softness: float) -> np.ndarray:
+    prediction = problem.forward.apply_rows(x)
+    return problem.likelihood.finite_misfit(prediction, y, problem.observed, softness)
+
+
+def _objective(problem: Problem, y: Array, weight: Array, softness: Array, x: Array) -> Array:
+    """With no weight, the misfit alone."""
+    prediction = problem.forward.apply(x)
+    misfit = problem.likelihood.finite_misfit(prediction, y, problem.observed, softness)
+    return misfit + (0 if weight is None else weight * problem.body.point_gauge(x - problem.center))
 
 
 def _small_modes(
@@ -115,7 +125,7 @@ def _descend(
             inside = problem.box.clip(x)
             # Leaving the box gains nothing and costs something, so the minimum is inside it.
             excess = 0 if problem.box.is_everything else abs(x - inside) @ (1 / sd)
-            return _objective(problem, y, weight, inside) + excess
+            return _objective(problem, y, weight, _SOFTNESSES[-1], inside) + excess
 
         z, value, converged = bfgs.minimize(objective, jnp.zeros_like(start))
         return problem.box.clip(start + basis @ (spread * z)), value, converged
@@ -131,18 +141,29 @@ def _large_mode(problem: Problem, y: np.ndarray, weight: float) -> tuple[Array, 
     box, (lower, upper) = problem.box, problem.box.about(problem.center)
     # The margin keeps Poisson rates off zero.
     bounds = None if box.is_everything else Bounds(lower / unit + 1e-9, upper / unit)
-    start = (box.clip(problem.center + start) - problem.center) / unit
-    penalty = ellipsoids.group_sum(problem)
-    smooth_weight = np.asarray(weight) if penalty is None else None
-    smooth = Partial(_scaled_objective, *to_jax((problem, y, smooth_weight, np.asarray(unit))))
+    z = (box.clip(problem.center + start) - problem.center) / unit
+    penalty, smooth_weight = ellipsoids.group_sum(problem), None
     if penalty is None:
-        z, converged = minimize_smooth(smooth, start, bounds, _LARGE_STEPS)
+        smooth_weight = np.asarray(weight)
     else:
         penalty = GroupSum(penalty.operator.scaled(weight * unit), penalty.blocks)
-        z, converged = minimize_penalized(smooth, penalty, start, bounds)
-    return box.clip(problem.center + unit * z), converged
+    # A steep wall against negative rates stalls a descent, so it steepens only if it is reached.
+    for softness in _SOFTNESSES:
+        arguments = problem, y, smooth_weight, np.asarray(softness), np.asarray(unit)
+        smooth = Partial(_scaled_objective, *to_jax(arguments))
+        if penalty is None:
+            z, converged = minimize_smooth(smooth, z, bounds, _LARGE_STEPS)
+        else:
+            z, converged = minimize_penalized(smooth, penalty, z, bounds)
+        x = box.clip(problem.center + unit * z)
+        if np.isclose(
+            *(_misfit_rows(problem, x, y, s) for s in (softness, _SOFTNESSES[-1])), 1e-12
+        ):
+            break
+    return x, converged
 
 
-def _scaled_objective(problem: Problem, y: Array, weight: Array, unit: Array, z: Array) -> Array:
-    x = problem.center + unit * z
-    return problem.misfit(x, y) if weight is None else _objective(problem, y, weight, x)
+def _scaled_objective(
+    problem: Problem, y: Array, weight: Array, softness: Array, unit: Array, z: Array
+) -> Array:
+    return _objective(problem, y, weight, softness, problem.center + unit * z)

@@ -58,14 +58,15 @@ def minimize_penalized(
     _, gauge, _, _ = _assess(smooth, penalty, x, dual, np.asarray(1.0))
     typical = max(float(gauge), 1e-6) / penalty.count
     stiffness, last_slack = np.asarray(1 / typical), np.inf
+    tolerance = _GAP * max(len(x), 100)
     for _ in range(_ROUNDS):
         x, _ = minimize_smooth(_Envelope(smooth, penalty, dual, stiffness), x, bounds, _STEPS)
         dual, gauge, slack, rest = _assess(smooth, penalty, x, dual, stiffness)
         value, slack = float(rest + gauge), float(slack)
-        if max(slack, abs(previous - value)) < _GAP * len(x):
+        if max(slack, abs(previous - value)) < tolerance:
             return x, True
         # Stiffness speeds up the multipliers but slows each round, so it grows only as needed.
-        if slack > max(_GAP * len(x), 0.8 * last_slack):
+        if slack > max(tolerance, 0.8 * last_slack):
             stiffness = np.asarray(min(_GROWTH * stiffness, _STIFFEST / typical))
         previous, last_slack = value, slack
     return x, False

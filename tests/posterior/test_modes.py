@@ -72,3 +72,15 @@ def test_a_random_scale_is_held_at_its_posterior_mean(rng):
     rates = 1 / posterior.sample(seed=1).posterior["scale"].values
     shrinkage = np.linalg.norm(y) - np.linalg.norm(posterior.map())
     assert_within_errors(shrinkage, rates.mean(), rates.std() * np.sqrt(2 / rates.size))
+
+
+@pytest.mark.parametrize("dim", [4, 600])
+def test_the_mode_for_counts_where_rates_could_be_negative(dim):
+    # Each pair (a, b) has the rates a − b and b. With counts (1, 30) and the prior exp(−a − b),
+    # these are 1/2 and 30/3. With (0, 30), the first is held at 0.
+    A = sparse.kron(sparse.eye(dim // 2), [[1, -1], [0, 1]])
+    y, expected = np.resize([1, 30, 0, 30], dim), np.resize([10.5, 10, 10, 10], dim)
+    posterior = gp.Posterior(
+        gp.GibbsPrior(gp.LpBall(dim, 1)), A, y, gp.PoissonCounts(), bounds=(0, None)
+    )
+    np.testing.assert_allclose(posterior.map(), expected, atol=0.02)
