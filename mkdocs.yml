@@ -56,6 +56,7 @@ nav:
       - benchmarks/fitting.md
       - benchmarks/image_priors.md
       - benchmarks/volume.md
+      - benchmarks/devices.md
       - benchmarks/interfaces.md
   - Reference:
       - limits.md

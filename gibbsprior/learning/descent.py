@@ -21,8 +21,16 @@ from jax.sharding import Mesh
 from tqdm import tqdm
 
 from gibbsprior.learning.sample import Sample
-from gibbsprior.learning.shards import CUT, WHOLE, on_each_device
-from gibbsprior.results.devices import AXIS, gather, mesh, replicate, spread
+from gibbsprior.results.devices import (
+    AXIS,
+    CUT,
+    WHOLE,
+    gather,
+    mesh,
+    on_each_device,
+    replicate,
+    spread,
+)
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.hamiltonian import hamiltonian_move
 

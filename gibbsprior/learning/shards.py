@@ -11,13 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import psutil
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding
 
 from gibbsprior.learning.blocks import blocks, is_small
-from gibbsprior.results.devices import AXIS, is_one_cpu, mesh
+from gibbsprior.results.devices import AXIS, CUT, WHOLE, is_one_cpu, mesh, on_each_device
 from gibbsprior.results.precision import Array
-
-CUT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 
 
 def belongs_on_devices(count: int, dim: int) -> bool:
@@ -121,10 +119,3 @@ class Shards(eqx.Module):
             return jax.lax.psum_scatter(own, AXIS, tiled=True)
 
         return on_each_device(on_device, self.mesh, (CUT, WHOLE), CUT)(self.rows, places)
-
-
-def on_each_device(function: Callable[..., Any], devices: Mesh, inputs: Any, outputs: Any) -> Any:
-    """``jax.shard_map``, for loops whose states start out alike on every device and then differ."""
-    return jax.shard_map(
-        function, mesh=devices, in_specs=inputs, out_specs=outputs, check_vma=False
-    )

@@ -18,6 +18,7 @@ from gibbsprior.results.precision import BLOCK_ENTRIES, Array, in_float64
 T = TypeVar("T")
 
 AXIS = "work"
+CUT, WHOLE = PartitionSpec(AXIS), PartitionSpec()
 
 
 def mesh() -> Mesh:
@@ -45,12 +46,12 @@ def is_one_cpu() -> bool:
 
 def spread(tree: T) -> T:
     """Each array cut along its first axis, which the number of devices must divide."""
-    return _place(tree, PartitionSpec(AXIS))
+    return _place(tree, CUT)
 
 
 def replicate(tree: T) -> T:
     """Each array whole on every device."""
-    return _place(tree, PartitionSpec())
+    return _place(tree, WHOLE)
 
 
 def _place(tree: T, spec: PartitionSpec) -> T:
@@ -79,6 +80,13 @@ def gather(tree: T) -> T:
     return jax.tree.map(whole, tree)
 
 
+def on_each_device(function: Callable[..., Any], devices: Mesh, inputs: Any, outputs: Any) -> Any:
+    """``jax.shard_map``, for loops whose states start out alike on every device and then differ."""
+    return jax.shard_map(
+        function, mesh=devices, in_specs=inputs, out_specs=outputs, check_vma=False
+    )
+
+
 def pays_to_shard(rows: np.ndarray, cost: int) -> bool:
     """Whether ``cost`` operations on each entry outweigh compiling, and the trip to the devices."""
     return rows.size >= 2**19 and cost >= 256 and not is_one_cpu()
@@ -86,10 +94,7 @@ def pays_to_shard(rows: np.ndarray, cost: int) -> bool:
 
 @eqx.filter_jit
 def _map_shards(function: Callable[[Any], Any], rows: Array, over: Mesh) -> Array:
-    whole, cut = PartitionSpec(), PartitionSpec(AXIS)
-    return jax.shard_map(operator.call, mesh=over, in_specs=(whole, cut), out_specs=cut)(
-        function, rows
-    )
+    return on_each_device(operator.call, over, (WHOLE, CUT), CUT)(function, rows)
 
 
 @in_float64

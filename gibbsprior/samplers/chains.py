@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, subjaxprs
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh
 
 from gibbsprior.results import devices
+from gibbsprior.results.devices import CUT, WHOLE
 from gibbsprior.results.precision import Array, in_float64, to_jax
 from gibbsprior.results.threads import on_all_cores
 
@@ -119,10 +120,8 @@ def _advance_lanes(
         advance = partial(_advance_chain, kernel, schedule=schedule, layout=layout)
         return jax.vmap(advance)(lanes) if layout.in_step else jax.lax.map(advance, lanes)
 
-    whole, cut = PartitionSpec(), PartitionSpec(devices.AXIS)
-    return jax.shard_map(
-        on_device, mesh=layout.mesh, in_specs=(whole, cut, whole), out_specs=cut, check_vma=False
-    )(kernel, lanes, schedule)
+    sharded = devices.on_each_device(on_device, layout.mesh, (WHOLE, CUT, WHOLE), CUT)
+    return sharded(kernel, lanes, schedule)
 
 
 def _batches_lapack(jaxpr: Jaxpr) -> bool:

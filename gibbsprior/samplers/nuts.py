@@ -51,12 +51,16 @@ class Nuts(Kernel):
             lambda z: self.target.potential(z, data), kinetic
         )
         momentum = jax.random.normal(momentum_key, z.shape, z.dtype) / spread
+        first = start(z, momentum)
         tree = hmc_util.build_tree(
-            leapfrog, kinetic, start(z, momentum), spread**2, state["step_size"], tree_key
+            leapfrog, kinetic, first, spread**2, state["step_size"], tree_key
         )
+        # No tree leaves a start of zero density, so the warm-up draws it towards the middle.
+        is_lost = (time < warmup) & ~jnp.isfinite(first.potential_energy)
+        z = jnp.where(is_lost, z / 2, tree.z_proposal)
         acceptance = tree.sum_accept_probs / tree.num_proposals
-        return tuned_spread(state, tree.z_proposal, time, warmup) | {
-            "z": tree.z_proposal,
+        return tuned_spread(state, z, time, warmup) | {
+            "z": z,
             "step_size": tuned_step(state["step_size"], acceptance, _GOAL, time, warmup),
             "acceptance_rate": acceptance,
             "energy": tree.z_proposal_energy,
