@@ -138,8 +138,8 @@ def _batched_gauge(body: StarBody, x: jax.Array) -> jax.Array:
 
 def in_blocks(function: Callable[[Array], Array], rows: Array, body: StarBody) -> Array:
     """A JAX function of rows, on as many at a time as the body's gauge has memory for."""
-    # A solver keeps about a matrix for each point.
-    entries = body.dim ** (2 if body.has_costly_gauge else 1)
+    # A solver keeps about a matrix for each point, and a block waits for its slowest point.
+    entries = max(body.dim**2, 8192) if body.has_costly_gauge else body.dim
     blocks = -(-len(rows) // max(piece_entries() // entries, 1))
     if blocks <= 1:
         return function(rows)

@@ -78,15 +78,16 @@ _stored_pool = remembered(in_float64(_pool))
 
 @eqx.filter_jit
 def _run_chains(body: StarBody, pool: _Pool, key: Array, count: int) -> Array:
-    most = 8 if body.has_costly_gauge else 32
+    # The step is not tuned on these chains, which may be few. A cycle of sizes suits every body,
+    # but small steps are many, which a costly gauge cannot afford.
+    most, cycle = (8, [1.0]) if body.has_costly_gauge else (32, [1, 0.6, 1, 0.3])
     moves = jnp.clip(6 * pool.slowness, most // 2, most).astype(int)
 
     def run(indices: Array) -> Array:
         keys = jax.random.split(jax.random.fold_in(key, indices[0]), most + 2)
 
         def advance(index: Array, z: Array) -> Array:
-            # The step is not tuned on these chains, which may be few; a cycle of sizes suits all.
-            size = pool.step_size * jnp.array([1, 0.6, 1, 0.3])[index % 4]
+            size = pool.step_size * jnp.array(cycle)[index % len(cycle)]
             noise = jax.random.normal(keys[index], (len(z), z.shape[1] + 2))
             return move(pool.target, noise, z, pool.root, size)[0]
 

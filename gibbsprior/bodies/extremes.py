@@ -89,7 +89,8 @@ def boundary_points(body: StarBody, seed: int, count: int = 2048) -> np.ndarray:
     rng, factor = np.random.default_rng(integer("seed", seed, 0)), rounding_factor(body)
     axes = np.concatenate([np.eye(body.dim), np.ones((1, body.dim)), np.linalg.svd(factor)[0].T])
     groups = [axes, -axes, colored(factor, rng.standard_normal((count, body.dim)))]
-    if body.has_independent_draws:
+    # Draws find the arms that a body with known radii does not have.
+    if body.has_independent_draws and not _closed_radii(body):
         groups.append(numpy_draws(body, seed, count))
     points = np.concatenate(groups)
     return points / body.gauge_rows(points)[:, None]
