@@ -143,11 +143,11 @@ def check_reweight(posterior, reference):
         assert_within_errors(result.mean().ravel(), expected, np.hypot(error, mcse))
 
 
-def check_compare(posterior, reference):
+def check_compare(posterior, reference, rival=None):
     module = importlib.import_module("gibbsprior.evaluation.compare")
     with mock.patch.object(module, "Posterior", wraps=gp.Posterior) as posed:
         table = gp.compare(
-            {"prior": reference.prior},
+            {"prior": rival or reference.prior},
             reference.A,
             TRUTHS.reshape(-1, *SHAPE),
             reference.noise,
@@ -156,10 +156,11 @@ def check_compare(posterior, reference):
             modes=False,
         )
     row, points = table.loc["prior"], pool()[0]
-    assert row["log_likelihood"] == pytest.approx(reference.log_prior(TRUTHS).mean())
+    log_density = rival.logpdf if rival else reference.log_prior
+    assert row["log_likelihood"] == pytest.approx(log_density(TRUTHS).mean())
     rng, scores, variances = np.random.default_rng(0), [], []
     for truth, y in zip(TRUTHS, posed.call_args.args[2].reshape(len(TRUTHS), -1), strict=True):
-        weighted = reference.weighted(y)
+        weighted = reference.weighted(y, rival and log_density(points))
         others = points[rng.choice(len(points), len(points), p=weighted.weights)]
         terms = (abs(points - truth) - abs(points - others) / 2).mean(axis=1)
         score, error = weighted.expect(terms)

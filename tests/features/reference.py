@@ -106,7 +106,7 @@ class Reference:
             return stats.multivariate_normal(cov=covariance).logpdf(residuals)
         rates = (x @ self.matrix.T + BACKGROUND)[:, ~np.isnan(y)]
         terms = stats.poisson.logpmf(y[~np.isnan(y)], rates.clip(0))
-        return np.where(rates < 0, -np.inf, terms).sum(axis=1)
+        return np.where(rates < -1e-5, -np.inf, terms).sum(axis=1)
 
     def log_likelihood(self, x, y):
         if self.cell.noise != "unknown":

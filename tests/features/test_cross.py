@@ -6,7 +6,7 @@ one time in fifty. CROSS=first:last runs every call in that slice of the full cr
 
 import os
 import re
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
@@ -28,12 +28,18 @@ def plans():
         part = slice(*(int(end) if end else None for end in chosen.split(":")))
         return {str(cell): [(cell, [*CHECKS])] for cell in cells.every_cell()[part]}
     # Compilation takes seconds for a sampler and one for the evidence, so not every cell has them.
-    cheap = ["log_likelihood", "log_concavity"]
-    calls = [[*CHECKS], [*cheap, "evidence"], cheap[:1], [*cheap, "evidence"], cheap[:1]]
+    cheap = ["log_likelihood"]
+    calls = [[*CHECKS], [*cheap, "evidence"], cheap, [*cheap, "log_concavity"], cheap]
     return {own[0].family: list(zip(own, calls, strict=True)) for own in cells.covering_cells()}
 
 
 PLANS = plans()
+
+
+def may_not_start(cell):
+    """The failure that the manual lists for counts whose rates can be negative."""
+    is_signed = cell.operator == "wavelet" or cell.bounds == "some_free"
+    return suppress(FloatingPointError) if cell.noise == "poisson" and is_signed else nullcontext()
 
 
 def refusal(cell, call):
@@ -42,7 +48,7 @@ def refusal(cell, call):
     samples = call in ("sample", "tv_bound", "reweight", "compare", "save") or (
         call == "map" and (cell.scale == "random" or cell.noise == "unknown")
     )
-    is_concave = cells.prior_of(*cell[:2]).body.convexity().holds is False
+    is_concave = is_large and cells.prior_of(*cell[:2]).body.convexity().holds is False
     is_diagonal = (
         cell.family == "stationary"
         and cell.operator in ("number", "convolution", "fourier", "wavelet")
@@ -54,7 +60,7 @@ def refusal(cell, call):
         and cell.operator in ("fourier", "complex"),
         "Poisson rates cannot be negative": cell.noise == "poisson" and cell.bounds == "free",
         "cannot be saved": call == "save" and cell.family == "custom",
-        "tempering needs": is_large and is_concave and samples,
+        "tempering needs": is_concave and samples,
         "Annealing the evidence is limited": is_large and call == "evidence" and not is_diagonal,
     }
     assert set(applies) <= set(ROWS)
@@ -76,9 +82,23 @@ def test_each_call_is_right_or_refused(name, monkeypatch, tmp_path):
         assert_within_errors(whole.log_mass, 0, error)
         for call in calls:
             print(cell, call)  # Pytest shows this on a failure.
-            with refusal(cell, call):
+            with may_not_start(cell), refusal(cell, call):
                 posterior = posterior or reference.posterior()
                 CHECKS[call](posterior, reference)
+
+
+@pytest.mark.parametrize(
+    ("noise", "operator", "bounds"),
+    [("covariance", "complex", "free"), ("unknown", "mask", "some_free")],
+)
+def test_a_rival_in_a_comparison_has_its_own_posterior(noise, operator, bounds):
+    cell = cells.Cell("ellipsoid", "fixed", noise, operator, "stack", bounds)
+    CHECKS["compare"](None, Reference(cell), cells.TRUE_PRIOR)
+
+
+def test_the_evidence_where_bounds_hold_little_of_a_long_thin_prior():
+    reference = Reference(cells.Cell("tv", "random", "many_sd", "mask", "missing", "partial"))
+    CHECKS["evidence"](reference.posterior(), reference)
 
 
 def test_the_default_cells_cover_every_family_and_feature():
