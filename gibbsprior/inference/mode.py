@@ -156,9 +156,8 @@ def _large_mode(problem: Problem, y: np.ndarray, weight: float) -> tuple[Array, 
         else:
             z, converged = minimize_penalized(smooth, penalty, z, bounds)
         x = box.clip(problem.center + unit * z)
-        if np.isclose(
-            *(_misfit_rows(problem, x, y, s) for s in (softness, _SOFTNESSES[-1])), 1e-12
-        ):
+        used, steepest = (_misfit_rows(problem, x, y, s) for s in (softness, _SOFTNESSES[-1]))
+        if np.isclose(used, steepest, rtol=1e-12):
             break
     return x, converged
 

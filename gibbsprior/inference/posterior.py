@@ -201,6 +201,8 @@ class Posterior:
 
     def log_mass(self, seed: int = 0) -> Estimate:
         """log ∫ p(y | x) p(x) dx over the bounds, with the prior not renormalised to them."""
+        if ellipsoids.has_stand_in(self._complete):
+            self.prior.log_normalizer()  # A volume out of reach is refused before any annealing.
         return self._log_integral(seed) - self.prior.log_normalizer()
 
     def log_likelihood(self, x: Any) -> np.ndarray:
