@@ -1,7 +1,9 @@
 """Bodies whose radial function is a power sum of other bodies' radial functions."""
 
+import copy
 import itertools
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -117,6 +119,11 @@ class PowerSum(StarBody):
     def draw(self, key: Array, count: int) -> Array:
         if not self._has_good_proposal:
             return super().draw(key, count)
+        if self.has_independent_draws or is_traced(self):
+            return self._draw_from_parts(key, count)
+        return _sampler(self, jax.enable_x64.value)(key, count)
+
+    def _draw_from_parts(self, key: Array, count: int) -> Array:
         volumes = self.parts.closed_log_volumes()
         if volumes is None:
             volumes = jnp.array([traced_log_volume(body) for body in self.bodies])
@@ -185,6 +192,14 @@ class PowerSum(StarBody):
 @eqx.filter_jit
 def _log_weights(body: PowerSum, log_volumes: Array, key: Array, count: int) -> Array:
     return body._propose(key, log_volumes, count)[1]
+
+
+@remembered
+def _sampler(body: PowerSum, x64: bool) -> Callable[[Array, int], Array]:
+    """Compiled draws that hold the parts as constants, since traced ones would anneal each time."""
+    # A copy lets the body be freed, and keeps each precision's arrays apart.
+    own = jax.tree.map(copy.copy, body)
+    return jax.jit(lambda key, count: own._draw_from_parts(key, count), static_argnums=1)
 
 
 @remembered

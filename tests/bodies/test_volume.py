@@ -72,6 +72,17 @@ def test_markov_draws_of_a_traced_body_in_float32():
     assert_mean(abs(draws), [1e-4, 1, 1e4])
 
 
+def test_a_union_of_markov_parts_weighs_them_and_compiles_once(caplog):
+    sizes = np.array([[1e6, 1, 1, 1], [1, 3e6, 1, 1]])
+    parts = [gp.LinearImage(gp.SchattenBall((2, 2), 1), np.diag(axes)) for axes in sizes]
+    prior = gp.GibbsPrior(gp.SoftUnion(parts))
+    prior.sample(jax.random.key(0), (2000,))
+    with jax.log_compiles():
+        x = np.asarray(prior.sample(jax.random.key(1), (2000,)))
+    assert not caplog.records
+    assert_mean(abs(x[:, 0]) > abs(x[:, 1]), 1 / 4)
+
+
 def test_quadrature_in_three_dimensions():
     estimate = gp.CustomBody(tied_gauge, 3).log_volume()
     assert abs(estimate.value - tied_log_volume(3)) < estimate.stderr < 1e-3
