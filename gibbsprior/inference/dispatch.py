@@ -12,6 +12,7 @@ from gibbsprior.inference.gibbs import gibbs_chains, has_gibbs
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.whitened import nuts_chains, tempering_chains
 from gibbsprior.results.checks import one_of
+from gibbsprior.results.precision import in_float64
 from gibbsprior.samplers.chains import Draws, Kernel, MarkovRun
 from gibbsprior.samplers.ellipsoid import IndependentRun
 from gibbsprior.samplers.independence import IndependenceRun
@@ -76,6 +77,7 @@ def _independence(problem: Problem, y: np.ndarray, start: Start) -> Run:
 
 
 def _markov(chains: Chains) -> Callable[[Problem, np.ndarray, Start], Run]:
+    @in_float64
     def run(problem: Problem, y: np.ndarray, start: Start) -> Run:
         seed = int(start.rng.integers(2**31))
         kernel, state, data = chains(problem, y, start.chains, start.rng)

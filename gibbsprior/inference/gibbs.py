@@ -1,5 +1,6 @@
 """Sets up the latent-Gaussian sampler with the cheapest exact Gaussian move."""
 
+import jax
 import numpy as np
 from jax.tree_util import Partial
 
@@ -62,7 +63,7 @@ def gibbs_chains(
     problem: Problem, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> tuple[Kernel, Draws, Draws]:
     """The kernel, the chains' first states, and the data for each row of y."""
-    kernel, centered = gibbs_kernel(problem), problem.about_center(y)
+    kernel, centered = gibbs_kernel(problem, jax.enable_x64.value), problem.about_center(y)
     from_signal = kernel.to_signal.inverse()
     assert from_signal is not None
     starts = problem.box.mirror(problem.center + dispersed_starts(problem, y, chains, rng))
@@ -73,12 +74,14 @@ def gibbs_chains(
 
 
 @remembered
-def gibbs_kernel(problem: Problem) -> LatentGaussian:
+def gibbs_kernel(problem: Problem, is_float64: bool = True) -> LatentGaussian:
     """The kernel for x − center."""
     penalty = group_sum(problem)
     assert penalty is not None
     build = _matrix_free if is_matrix_free(problem) else _factorised
-    to_signal, forward, rows, move = _banded(problem, penalty) or build(problem, penalty)
+    # In the band the prior's terms nearly cancel, which float32 cannot bear.
+    banded = _banded(problem, penalty) if is_float64 else None
+    to_signal, forward, rows, move = banded or build(problem, penalty)
     return LatentGaussian(
         forward,
         GroupSum(rows, penalty.blocks),
@@ -107,7 +110,8 @@ def _banded(problem: Problem, penalty: GroupSum) -> Coordinates | None:
         return None
     coordinates, own_rows = (identity, rows) if to_signal is identity else (rows, identity)
     matrix = dense_forward(problem)
-    move = BandedCholesky.of(matrix.T @ matrix, rows.dense(), coordinates, widest)
+    typical = float(problem.scale.slope(0.0, 0)) ** -2
+    move = BandedCholesky.of(matrix.T @ matrix, rows.dense(), typical, coordinates, widest)
     return None if move is None else (to_signal, forward.after(to_signal), own_rows, move)
 
 

@@ -22,8 +22,8 @@ from gibbsprior.learning.selection import choose, finish, try_quick_families, tr
 from gibbsprior.learning.validation import Trial
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.results.checks import integer, one_of, real_array
+from gibbsprior.results.devices import own_mesh
 from gibbsprior.results.errors import ConvergenceWarning
-from gibbsprior.results.precision import in_float64
 from gibbsprior.results.progress import progress_bar
 from gibbsprior.results.threads import one_blas_thread
 
@@ -43,7 +43,7 @@ LARGEST_DIMENSION = 2048
 _THREADED_BLAS_DIMENSION = 512
 
 
-@in_float64
+@own_mesh()
 def fit(
     X: Any,
     family: str | StarBody = "auto",

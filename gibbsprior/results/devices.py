@@ -4,7 +4,8 @@ Under ``jax.distributed`` every process makes the same call with the same input.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -13,7 +14,7 @@ import numpy as np
 from jax.experimental.multihost_utils import process_allgather
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from gibbsprior.results.precision import BLOCK_ENTRIES, Array, in_float64
+from gibbsprior.results.precision import BLOCK_ENTRIES, Array
 
 T = TypeVar("T")
 
@@ -27,6 +28,14 @@ def mesh() -> Mesh:
     if isinstance(chosen, str):
         chosen = jax.local_devices(backend=chosen)[0]
     return Mesh(jax.devices() if chosen is None else [chosen], (AXIS,))
+
+
+@contextmanager
+def own_mesh() -> Iterator[None]:
+    """Float64, clear of any mesh that the caller has set. It wraps each call that shards."""
+    has_mesh = not jax.sharding.get_abstract_mesh().empty
+    with jax.enable_x64(True), jax.set_mesh(None) if has_mesh else nullcontext():
+        yield
 
 
 def is_accelerated() -> bool:
@@ -97,7 +106,7 @@ def _map_shards(function: Callable[[Any], Any], rows: Array, over: Mesh) -> Arra
     return on_each_device(operator.call, over, (WHOLE, CUT), CUT)(function, rows)
 
 
-@in_float64
+@own_mesh()
 def shard_rows(function: Callable[[Any], Any], rows: np.ndarray) -> np.ndarray:
     """Apply a function of a batch of rows, a share on each device. Pass it as for ``map_rows``."""
     # Powers of two keep the number of compiled shapes small.

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 
 from gibbsprior.results import devices
 from gibbsprior.results.devices import CUT, WHOLE
-from gibbsprior.results.precision import Array, in_float64, to_jax
+from gibbsprior.results.precision import Array, to_jax
 from gibbsprior.results.threads import on_all_cores
 
 State = dict[str, Array]
@@ -144,7 +144,7 @@ class MarkovRun:
         warmup: The time until which the kernel tunes itself.
     """
 
-    @in_float64
+    @devices.own_mesh()
     def __init__(
         self, kernel: Kernel, state: Draws, data: Draws, seed: int, time: int, warmup: int
     ) -> None:
@@ -158,6 +158,7 @@ class MarkovRun:
                 self._place(kernel, state, data, seed)
 
     @property
+    @devices.own_mesh()
     def state(self) -> Draws:
         """The chains' states, with leading shape (chains, stack)."""
         return self._joined([devices.gather(lanes.state) for lanes in self.groups])
@@ -189,7 +190,7 @@ class MarkovRun:
 
         return jax.tree.map(join, *groups)
 
-    @in_float64
+    @devices.own_mesh()
     def _advance_group(self, index: int, count: int, thin: int) -> Draws:
         pieces = []
         for done in range(0, count, self.layout.capacity):

@@ -1,6 +1,7 @@
 """Radial laws: how a prior's density falls with the gauge."""
 
 import abc
+from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
 
@@ -28,12 +29,18 @@ class ScaleLaw(eqx.Module):
     def slope(self, gauge: Array, dim: int) -> Array:
         """The derivative of ``energy`` in the gauge, which is E[1/s | x]."""
 
-    @abc.abstractmethod
     def draw(self, key: Array, gauge: Array = 0.0, dim: int = 0) -> Array:
         """Draw s given a point with this gauge in ``dim`` dimensions; by default, from its law.
 
         ``key`` is a JAX key or a NumPy generator.
         """
+        is_numpy = isinstance(key, np.random.Generator)
+        gamma = key.standard_gamma if is_numpy else partial(jax.random.gamma, key)
+        return self.given(lambda shape: gamma(shape, jnp.shape(gauge)), gauge, dim)
+
+    @abc.abstractmethod
+    def given(self, gamma: Callable[[Array], Array], gauge: Array, dim: int) -> Array:
+        """``draw``, from a function that draws standard gamma numbers of a given shape parameter."""
 
 
 class FixedScale(ScaleLaw):
@@ -47,7 +54,7 @@ class FixedScale(ScaleLaw):
     def slope(self, gauge: Array, dim: int) -> Array:
         return 0 * gauge + 1
 
-    def draw(self, key: Array, gauge: Array = 0.0, dim: int = 0) -> Array:
+    def given(self, gamma: Callable[[Array], Array], gauge: Array, dim: int) -> Array:
         return 0 * gauge + 1
 
 
@@ -75,13 +82,8 @@ class RandomScale(ScaleLaw):
     def slope(self, gauge: Array, dim: int) -> Array:
         return (dim + self.a) / (self.b + gauge)
 
-    def draw(self, key: Array, gauge: Array = 0.0, dim: int = 0) -> Array:
-        gamma = (
-            key.standard_gamma
-            if isinstance(key, np.random.Generator)
-            else partial(jax.random.gamma, key)
-        )
-        return (self.b + gauge) / gamma(self.a + dim, jnp.shape(gauge))
+    def given(self, gamma: Callable[[Array], Array], gauge: Array, dim: int) -> Array:
+        return (self.b + gauge) / gamma(self.a + dim)
 
     def __repr__(self) -> str:
         return f"RandomScale(a={self.a}, b={self.b})"

@@ -44,6 +44,8 @@ def watched(owner, name):
 def sampled():
     """Results of each kind of sampler, and into how many shards its output was cut."""
     warnings.simplefilter("ignore", gp.SamplingWarning)
+    if jax.device_count() == 4:  # A mesh of the caller's own must make no difference.
+        jax.set_mesh(jax.make_mesh((4,), ("user",)))
     round_image = gp.GibbsPrior(gp.LpBall(32**2, 2), shape=(32, 32))
     runs = {
         "gibbs": lambda: sparse_posterior(3).summarize(**SHORT).mean,

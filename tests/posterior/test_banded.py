@@ -55,3 +55,8 @@ def test_the_move_keeps_its_gaussian(body, A, rng, x64):
 )
 def test_other_problems_are_factorised_whole(A):
     assert type(kernel_of(gp.TotalVariation(203), A).move).__name__ == "PrecisionCholesky"
+
+
+def test_a_float32_kernel_is_factorised_whole():
+    posterior = gp.Posterior(gp.GibbsPrior(gp.TotalVariation(203)), np.eye(203), np.ones(203), 1)
+    assert type(posterior.kernel()._parts[0].move).__name__ == "PrecisionCholesky"

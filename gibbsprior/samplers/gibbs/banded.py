@@ -47,9 +47,9 @@ class BandedCholesky(GaussianMove):
 
     @staticmethod
     def of(
-        gram: np.ndarray, rows: np.ndarray, coordinates: Operator, widest: int
+        gram: np.ndarray, rows: np.ndarray, typical: float, coordinates: Operator, widest: int
     ) -> BandedCholesky | None:
-        """The move for AᵀA and W, if the band is at most ``widest`` and is safe to factorise."""
+        """The move for AᵀA and W, if the band is at most ``widest`` and factorises at v = typical."""
         dim, sizes = len(gram), np.sqrt(np.diag(gram))
         is_wide = np.count_nonzero(rows, axis=1) > widest
         matters = abs(gram) > ROUNDING * np.outer(sizes, sizes)
@@ -61,7 +61,7 @@ class BandedCholesky(GaussianMove):
         width, best = min((_width(pattern[o][:, o]), index) for index, o in enumerate(orders))
         order, size = orders[best], max(width, _LEAST_BLOCK)
         data, narrow = data[order][:, order].tocoo(), narrow[:, order]
-        if width > widest or not _is_well_conditioned(data + narrow.T @ narrow, width):
+        if width > widest or not _is_well_conditioned(data + narrow.T @ narrow / typical, width):
             return None
         blocks = np.zeros((-(-dim // size), 2 * size, size))
         # Entries that only fill the last block are independent standard normals.

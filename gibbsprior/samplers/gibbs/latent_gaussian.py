@@ -5,7 +5,7 @@ scale, the noise level, every v, and then moves the signal under the Gaussian th
 """
 
 import abc
-from typing import Any
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -15,8 +15,16 @@ import numpy as np
 from gibbsprior.operators.base import Operator
 from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import Kernel, State
+from gibbsprior.samplers.gibbs.variates import (
+    GAMMA_SIZES,
+    random_numbers,
+    standard_gamma,
+    unit_variances,
+)
 from gibbsprior.samplers.groups import GroupSum
 from gibbsprior.samplers.scale import ScaleLaw
+
+_STRETCHES = 5
 
 
 class Move(eqx.Module):
@@ -90,23 +98,26 @@ class LatentGaussian(Kernel):
 
     def step(self, key: Array, state: State, data: State, time: Array, warmup: Array) -> State:
         z, groups, state = state["z"], self.penalty.count, dict(state)
+        # How many uniform and normal numbers each part of the sweep takes.
+        sizes = [
+            (groups, groups + self.move.noise_size(len(z))),
+            (2 * _STRETCHES * self.scale.is_random, 0),
+            *(GAMMA_SIZES if law.is_random else (0, 0) for law in (self.scale, self.level)),
+        ]
+        (uniform, normal), (stretches, _), *gammas = random_numbers(key, sizes, z.dtype, time)
         if "anchor" in state:
-            state["anchor"] += jnp.where(time < warmup, 1 / (2 + time / 5), 0) * (
-                z - state["anchor"]
-            )
+            rate = jnp.where(time < warmup, 1 / (2 + time / 5), 0)
+            state["anchor"] += rate * (z - state["anchor"])
         if self.scale.is_random:
-            key, stretch_key = jax.random.split(key)
-            z = state["z"] = self._stretched(stretch_key, z, state["anchor"], data)
+            z = state["z"] = self._stretched(stretches, z, state["anchor"], data)
         norms = self.penalty.norms(self.penalty.operator.apply(z))
         dilate = precision = jnp.ones((), z.dtype)
-        if self.scale.is_random or self.level.is_random:
-            key, scale_key, level_key = jax.random.split(key, 3)
-            dilate = self.scale.draw(scale_key, norms.sum(), len(z))
-            precision = 1 / self.level.draw(level_key, self._misfit(z, data), self.half_count)
-        # One call for all random numbers: each call costs a loop to compile and to run.
-        uniform = _many_uniform(key, 2 * groups + self.move.noise_size(len(z)), z.dtype, time)
-        normal = standard_normal(uniform[groups:])
-        v = dilate**2 * _unit_variances(norms / dilate, normal[:groups], uniform[:groups])
+        if self.scale.is_random:
+            dilate = self.scale.given(partial(standard_gamma, *gammas[0]), norms.sum(), len(z))
+        if self.level.is_random:
+            gamma = partial(standard_gamma, *gammas[1])
+            precision = 1 / self.level.given(gamma, self._misfit(z, data), self.half_count)
+        v = dilate**2 * unit_variances(norms / dilate, normal[:groups], uniform)
         v, clock = self.penalty.per_row(v), (time, warmup)
         return state | self.move.advance(normal[groups:], state, v, precision, data, clock)
 
@@ -116,7 +127,7 @@ class LatentGaussian(Kernel):
         statistics = {name: value for name, value in state.items() if value.ndim == 0}
         return {"x": self.to_signal.apply(z), "gauge": gauge, "misfit": misfit} | statistics
 
-    def _stretched(self, key: Array, z: Array, anchor: Array, data: State) -> Array:
+    def _stretched(self, uniform: Array, z: Array, anchor: Array, data: State) -> Array:
         """Metropolis moves that stretch z about the warm-up's mean, with the scale integrated out.
 
         Given x the scale is known to 1/√d, so alternating the two would creep where data are weak.
@@ -140,35 +151,11 @@ class LatentGaussian(Kernel):
             ), None
 
         # The first attempt stands still, to find the current energy.
-        reach = np.r_[0, np.geomspace(min(4 / dim**0.5, 1), min(40 / dim**0.5, 1), 4)]
-        uniform = jax.random.uniform(key, (2, len(reach)), z.dtype)
+        reach = np.r_[0, np.geomspace(min(4 / dim**0.5, 1), min(40 / dim**0.5, 1), _STRETCHES - 1)]
+        uniform = uniform.reshape(2, _STRETCHES)
         draws = jnp.stack([(2 * uniform[0] - 1) * reach, uniform[1]], axis=1)
         start = (jnp.zeros((), z.dtype), jnp.full((), jnp.inf, z.dtype))
         return z + (jnp.exp(jax.lax.scan(attempt, start, draws)[0][0]) - 1) * gap
 
     def _misfit(self, z: Array, data: State) -> Array:
         return self.move.misfit(self.forward.apply(z), data["y"])
-
-
-def _many_uniform(key: Array, count: int, dtype: Any, time: Array) -> Array:
-    # On a CPU this runs over twice as fast as the default, but each use is slow to compile.
-    wide = jax.random.wrap_key_data(jnp.resize(jax.random.key_data(key), (4,)), impl="threefry4x32")
-    # The branch is always taken. Without it XLA copies the generator into each use of its output.
-    return jax.lax.cond(
-        time >= 0,
-        lambda: jax.random.uniform(wide, (count,), dtype),
-        lambda: jnp.zeros(count, dtype),
-    )
-
-
-def standard_normal(uniform: Array) -> Array:
-    """Normal numbers from uniform ones on [0, 1)."""
-    half_step = jnp.finfo(uniform.dtype).eps
-    return 2**0.5 * jax.lax.erf_inv(2 * uniform - 1 + half_step)
-
-
-def _unit_variances(norms: Array, normal: Array, uniform: Array) -> Array:
-    # Michael, Schucany and Haas's two roots, written for v so that a zero norm is harmless.
-    half_square = normal**2 / 2
-    large = norms + half_square + jnp.sqrt(half_square * (half_square + 2 * norms))
-    return jnp.where(uniform * (large + norms) <= large, large, norms**2 / large)
