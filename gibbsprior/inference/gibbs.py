@@ -13,7 +13,7 @@ from gibbsprior.inference.ellipsoids import (
 )
 from gibbsprior.inference.likelihoods import Likelihood
 from gibbsprior.inference.problem import Problem
-from gibbsprior.inference.starts import dispersed_starts
+from gibbsprior.inference.starts import count_starts, dispersed_starts
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix, invertible
 from gibbsprior.results.memo import remembered
@@ -66,7 +66,8 @@ def gibbs_chains(
     kernel, centered = gibbs_kernel(problem, jax.enable_x64.value), problem.about_center(y)
     from_signal = kernel.to_signal.inverse()
     assert from_signal is not None
-    starts = problem.box.mirror(problem.center + dispersed_starts(problem, y, chains, rng))
+    disperse = dispersed_starts if problem.likelihood.is_gaussian else count_starts
+    starts = problem.box.mirror(problem.center + disperse(problem, y, chains, rng))
     state = kernel.init(from_signal.apply_rows(starts - problem.center))
     if not problem.likelihood.is_gaussian:
         return kernel, state, {"y": y}

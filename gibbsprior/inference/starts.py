@@ -6,6 +6,7 @@ from gibbsprior.inference.ellipsoids import StandIn, prefers_stand_in
 from gibbsprior.inference.problem import Problem
 
 _ITERATIONS = 8
+_COUNT_ITERATIONS = 40
 
 
 def dispersed_starts(
@@ -16,6 +17,25 @@ def dispersed_starts(
         return StandIn(problem, y).posterior.draw(rng, chains)["x"]
     x, resolution = rough_solution(problem, y)
     return x + resolution * rng.standard_normal((chains, *x.shape))
+
+
+def count_starts(
+    problem: Problem, y: np.ndarray, chains: int, rng: np.random.Generator
+) -> np.ndarray:
+    """``dispersed_starts`` for a non-negative A, by Richardson–Lucy steps on resampled counts."""
+    forward, targets = problem.forward, problem.likelihood.gaussian_stand_in(y)[1]
+    exposure = forward.adjoint_rows(np.ones(forward.shape[0]))
+    if exposure.max() <= 0:
+        return dispersed_starts(problem, y, chains, rng)
+    counts = rng.gamma(np.maximum(targets, 0.5), size=(chains, *y.shape)) * problem.observed
+    x = np.ones(problem.dim) * counts.sum(axis=-1, keepdims=True) / exposure.sum()
+    # What an FFT gives for a zero is only rounding error.
+    is_seen = exposure > 1e-12 * exposure.max()
+    for _ in range(_COUNT_ITERATIONS):
+        rates = forward.apply_rows(x)
+        gains = forward.adjoint_rows(counts / np.maximum(rates, 1e-12 * rates.max()))
+        x = np.where(is_seen, abs(x * gains) / np.where(is_seen, exposure, 1), x)
+    return x - problem.center
 
 
 def rough_solution(problem: Problem, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

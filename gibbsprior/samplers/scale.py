@@ -40,7 +40,7 @@ class ScaleLaw(eqx.Module):
 
     @abc.abstractmethod
     def given(self, gamma: Callable[[Array], Array], gauge: Array, dim: int) -> Array:
-        """``draw``, from a function that draws standard gamma numbers of a given shape parameter."""
+        """``draw``, from a function that draws standard gamma numbers of a given shape."""
 
 
 class FixedScale(ScaleLaw):

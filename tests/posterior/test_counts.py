@@ -6,6 +6,7 @@ from posterior_checks import Plane, assert_chain_mean
 from scipy import stats
 
 import gibbsprior as gp
+from gibbsprior.inference.starts import count_starts
 
 pytestmark = pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")
 
@@ -44,3 +45,14 @@ def test_rates_that_the_bounds_do_not_keep_positive_are_left_to_nuts(kernel, low
     prior, blur = gp.GibbsPrior(gp.TotalVariation(500)), gp.operators.Convolution(kernel, (500,))
     posterior = gp.Posterior(prior, blur, np.ones(500), gp.PoissonCounts(9), bounds=(lower, None))
     assert posterior.choose_sampler() == "nuts"
+
+
+def test_chains_start_near_a_bright_object_on_a_dark_ground(rng):
+    blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.0), (24, 24)).scaled(1e6)
+    truth = np.pad(np.ones((8, 8)), 8)
+    y = rng.poisson(np.maximum(blur(truth), 0))
+    prior = gp.GibbsPrior(gp.TotalVariation(truth.shape, weight=10.0))
+    block = gp.Posterior(prior, blur, y, gp.PoissonCounts(), bounds=(0, None)).blocks()[0]
+    starts = count_starts(block.problem, block.y, 2, rng).reshape(2, 24, 24)
+    assert abs(starts - truth).mean() < 0.2 * truth.mean()
+    assert (starts[0] != starts[1]).all()

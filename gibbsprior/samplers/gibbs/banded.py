@@ -49,7 +49,7 @@ class BandedCholesky(GaussianMove):
     def of(
         gram: np.ndarray, rows: np.ndarray, typical: float, coordinates: Operator, widest: int
     ) -> BandedCholesky | None:
-        """The move for AᵀA and W, if the band is at most ``widest`` and factorises at v = typical."""
+        """The move for AᵀA and W, if the band is at most ``widest`` and safe at v = typical."""
         dim, sizes = len(gram), np.sqrt(np.diag(gram))
         is_wide = np.count_nonzero(rows, axis=1) > widest
         matters = abs(gram) > ROUNDING * np.outer(sizes, sizes)
