@@ -267,11 +267,12 @@ class Posterior:
             self._blocks += cut(problem, group, measurements.values)
 
     def _sampler(self, name: str) -> Sampler:
+        if not self.likelihood.is_gaussian:
+            # For counts the choice rests on A's signs, which missing entries could hide.
+            return choose_sampler(self._complete, name)
         # Missing entries can only take options away, so such a problem decides for the stack.
-        neediest = min(
-            (block.problem for block in self.blocks()), key=lambda problem: problem.half_count
-        )
-        return choose_sampler(neediest, name)
+        problems = (block.problem for block in self.blocks())
+        return choose_sampler(min(problems, key=lambda problem: problem.half_count), name)
 
     def _plan(
         self, draws: int, chains: int, seed: int, name: str, warmup: int | None, thin: int | None

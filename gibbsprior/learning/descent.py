@@ -142,8 +142,8 @@ def _own_round(
         gradient = jax.lax.pmean(gradient, AXIS)
         change, moments = _ADAM.update(gradient, state.moments)
         parameters = objective.moved(state.parameters, optax.tree.scale(slowing, change))
-        means = add_to_mean((state.mean, state.gradient), (parameters, gradient))
-        return State(parameters, *means, moments, state.step_size, state.chains), None
+        mean, slope = add_to_mean((state.mean, state.gradient), (parameters, gradient))
+        return State(parameters, mean, slope, moments, state.step_size, state.chains), None
 
     zeros = jax.tree.map(jnp.zeros_like, state.parameters)
     state = state._replace(mean=zeros, gradient=zeros, chains=chains)

@@ -140,7 +140,7 @@ class Sample:
         """The gauge of each example."""
         return self.measure_either(body.gauge_rows, _gauges, body)
 
-    def batches(self, rng: np.random.Generator, size: int, steps: int) -> jax.Array:
+    def batches(self, rng: np.random.Generator, size: int, steps: int) -> Array:
         """Weighted draws in float32, of shape (size, steps, dim) and cut along the first axis."""
         index = rng.choice(len(self), (size, steps), p=self.shares)
         if self.shards is None:

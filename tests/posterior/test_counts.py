@@ -43,7 +43,8 @@ def test_a_dark_image_satisfies_the_virial_identity(rng):
 @pytest.mark.parametrize(("kernel", "lower"), [([1.0, -0.1, 1.0], 0), ([1.0, 1.0, 1.0], -1)])
 def test_rates_that_the_bounds_do_not_keep_positive_are_left_to_nuts(kernel, lower):
     prior, blur = gp.GibbsPrior(gp.TotalVariation(500)), gp.operators.Convolution(kernel, (500,))
-    posterior = gp.Posterior(prior, blur, np.ones(500), gp.PoissonCounts(9), bounds=(lower, None))
+    y = np.ones((2, 500)) * [[1], [np.nan]]
+    posterior = gp.Posterior(prior, blur, y, gp.PoissonCounts(9), bounds=(lower, None))
     assert posterior.choose_sampler() == "nuts"
 
 

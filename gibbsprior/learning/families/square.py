@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
@@ -36,7 +36,7 @@ _SMOOTHING = 0.004
 _SCREENED = 24
 
 
-class Balls(Protocol):
+class Balls(Hashable, Protocol):
     """Unit balls with the gauges (Σ s_i(u)^(p/2))^(1/p)."""
 
     @property

@@ -6,6 +6,8 @@ tridiagonal matrix, and the wide rows are then conditioned on as if they were me
 
 from __future__ import annotations
 
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -59,7 +61,8 @@ class BandedCholesky(GaussianMove):
         pattern = abs(data) + abs(narrow.T) @ abs(narrow)
         orders = [np.arange(dim), reverse_cuthill_mckee(pattern, symmetric_mode=True)]
         width, best = min((_width(pattern[o][:, o]), index) for index, o in enumerate(orders))
-        order, size = orders[best], max(width, _LEAST_BLOCK)
+        # Round sizes let problems that miss different entries share a compilation.
+        order, size = orders[best], max(4 * math.ceil(width / 4), _LEAST_BLOCK)
         data, narrow = data[order][:, order].tocoo(), narrow[:, order]
         if width > widest or not _is_well_conditioned(data + narrow.T @ narrow / typical, width):
             return None
