@@ -15,6 +15,7 @@ import numpy as np
 import scipy.optimize
 
 from gibbsprior.results.precision import Array, to_jax
+from gibbsprior.results.threads import one_blas_thread
 from gibbsprior.samplers.groups import GroupSum
 
 Smooth = Callable[[Array], Array]
@@ -38,14 +39,15 @@ def minimize_smooth(
     evaluate = partial(
         _value_and_gradient, (structure, rest_structure, tuple(rest)), to_jax(leaves)
     )
-    result = scipy.optimize.minimize(
-        lambda x: tuple(map(np.asarray, evaluate(x))),
-        start,
-        jac=True,
-        method="L-BFGS-B",
-        bounds=bounds,
-        options={"maxiter": steps, "maxfun": 10 * steps, "maxcor": 5, "ftol": 1e-14, "gtol": 0},
-    )
+    with one_blas_thread():
+        result = scipy.optimize.minimize(
+            lambda x: tuple(map(np.asarray, evaluate(x))),
+            start,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options={"maxiter": steps, "maxfun": 10 * steps, "maxcor": 5, "ftol": 1e-14, "gtol": 0},
+        )
     return result.x, result.nit < steps
 
 
