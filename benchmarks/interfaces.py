@@ -26,7 +26,8 @@ Command: `python benchmarks/interfaces.py`. Hardware: {hardware}.
 Each call runs twice in a new process, with its inputs built and the package imported beforehand.
 The first call includes compilation. *Peak* is the process's largest resident memory, and *added*
 is the part above what it held before the first call. A shell command is timed whole, imports
-included: first with empty caches, then with the caches that the first run left.
+included: first with empty caches, then with the caches that the first run left. A sampler makes
+4 × 1,000 draws unless its row says otherwise. `benchmarks/calls/` defines each input.
 
 {sections}
 """
