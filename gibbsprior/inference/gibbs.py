@@ -63,7 +63,7 @@ def gibbs_chains(
     problem: Problem, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> tuple[Kernel, Draws, Draws]:
     """The kernel, the chains' first states, and the data for each row of y."""
-    kernel, centered = gibbs_kernel(problem, jax.enable_x64.value), problem.about_center(y)
+    kernel = gibbs_kernel(problem, jax.enable_x64.value)
     from_signal = kernel.to_signal.inverse()
     assert from_signal is not None
     disperse = dispersed_starts if problem.likelihood.is_gaussian else count_starts
@@ -71,6 +71,7 @@ def gibbs_chains(
     state = kernel.init(from_signal.apply_rows(starts - problem.center))
     if not problem.likelihood.is_gaussian:
         return kernel, state, {"y": y}
+    centered = problem.about_center(y)
     return kernel, state, {"y": centered, "pull": kernel.forward.adjoint_rows(centered)}
 
 

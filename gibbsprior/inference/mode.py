@@ -78,8 +78,7 @@ def _gauge_weights(block: Block, seed: int) -> np.ndarray:
         return np.ones(len(block.y))
     sampler = choose_sampler(problem)
     draws = _WEIGHT_DRAWS if sampler.warmup else 10 * _WEIGHT_DRAWS
-    alone = Block(problem, np.arange(len(block.y)), block.y)
-    for _, _, found in stream([alone], Plan(sampler, draws, 2, seed, sampler.warmup, 1), None):
+    for _, _, found in stream([block], Plan(sampler, draws, 2, seed, sampler.warmup, 1), None):
         sums[0] += problem.scale.slope(found["gauge"], problem.dim).sum(axis=(0, 1))
         noise = found.get("noise", np.full(found["gauge"].shape, problem.likelihood.unit))
         sums[1] += ((problem.likelihood.unit / noise) ** 2).sum(axis=(0, 1))

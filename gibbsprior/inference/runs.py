@@ -47,7 +47,7 @@ def stream(
 ) -> Iterator[tuple[Block, int, Draws]]:
     """Each block's draws in order, as (block, first draw, arrays led by (chains, count, rows))."""
     plan.joins = plan.joins or joins_for_devices(blocks, plan.chains)
-    blocks, stack = joined(blocks, plan.joins), sum(len(block.rows) for block in blocks)
+    blocks, stack = joined(blocks, plan.joins), 1 + max(block.rows.max() for block in blocks)
     per_block = plan.draws + (0 if plan.kept else plan.warmup)
     with progress_bar(len(blocks) * per_block, plan.sampler.name, progress) as bar:
         for index, block in enumerate(in_turn(blocks)):

@@ -10,7 +10,7 @@ import numpy as np
 from jax.custom_batching import sequential_vmap
 from scipy.linalg import lapack
 
-from gibbsprior.results.devices import mesh
+from gibbsprior.results.devices import is_accelerated, mesh
 from gibbsprior.results.precision import Array
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ def repeat(is_due: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
 def unbatched(function: Callable[[Array], T]) -> Callable[[Array], T]:
     """A JAX function that calls LAPACK, made safe to map over a stack."""
     # Batched LAPACK on several CPU devices at once can deadlock their shared threads.
-    is_shared = mesh().size > 1 and mesh().devices[0].platform == "cpu"
+    is_shared = mesh().size > 1 and not is_accelerated()
     return sequential_vmap(lambda x: function(x)) if is_shared else function
 
 

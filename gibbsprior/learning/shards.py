@@ -14,7 +14,7 @@ import psutil
 from jax.sharding import Mesh, NamedSharding
 
 from gibbsprior.learning.blocks import blocks, is_small
-from gibbsprior.results.devices import AXIS, CUT, WHOLE, is_one_cpu, mesh, on_each_device
+from gibbsprior.results.devices import AXIS, CUT, WHOLE, is_one_cpu, mesh, on_each_device, spread
 from gibbsprior.results.precision import Array
 
 
@@ -71,7 +71,7 @@ class Shards(eqx.Module):
         self.rows = jax.make_array_from_single_device_arrays(whole, sharding, own)
         padded = np.zeros(self.mesh.size * room)
         padded[self.places(count)] = shares
-        self.shares = jax.make_array_from_callback(padded.shape, sharding, padded.__getitem__)
+        self.shares = spread(padded)
 
     @property
     def dim(self) -> int:
