@@ -14,7 +14,7 @@ from pages import hardware, table
 from sklearn.mixture import GaussianMixture
 
 import gibbsprior as gp
-from gibbsprior.edges.spectra import load_spectra
+from gibbsprior.cli.spectra import load_spectra
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "case_studies"))
 import datasets

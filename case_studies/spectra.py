@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from rivals import gaussian_mixture, print_table, validated_mixture
 
 import gibbsprior as gp
-from gibbsprior.edges.spectra import load_spectra
+from gibbsprior.cli.spectra import load_spectra
 
 options = read_options(__doc__)
 data, noise, floors = load_spectra(), 0.005, 10.0 ** np.arange(-9, -2)

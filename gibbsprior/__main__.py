@@ -1,6 +1,6 @@
 """``python -m gibbsprior``."""
 
-from gibbsprior.edges.cli import main
+from gibbsprior.cli.main import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -12,9 +12,9 @@ from scipy import integrate, special, stats
 from tolerances import assert_follows, assert_mean, assert_within_errors
 
 from gibbsprior import GibbsPrior, LinearImage, Preimage
-from gibbsprior.bodies.rounding import gauges_in_blocks, rounding_factor
-from gibbsprior.bodies.structure import EllipsoidUnion
-from gibbsprior.results.precision import map_rows
+from gibbsprior.core.precision import map_rows
+from gibbsprior.gauges.rounding import gauges_in_blocks, rounding_factor
+from gibbsprior.structure.unions import EllipsoidUnion
 
 SEEDS = st.integers(0, 2**16)
 POWERS_OF_TEN = st.floats(-20, 20)

@@ -4,7 +4,7 @@ import numpy as np
 from scipy import stats
 from tolerances import FALSE_ALARM, assert_within_errors
 
-from gibbsprior.bodies.rounding import gauges_and_gradients
+from gibbsprior.gauges.rounding import gauges_and_gradients
 from gibbsprior.inference import arviz_compat
 
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 import gibbsprior as gp
 
-GOLDEN = Path(__file__).parent / "edges" / "golden"
+GOLDEN = Path(__file__).parent / "io" / "golden"
 
 
 def _normal(*shape):

@@ -14,14 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.bodies.programs import Program
-from gibbsprior.bodies.structure import Structure
+from gibbsprior.core.checks import integer, positive
+from gibbsprior.core.devices import piece_entries
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.memo import remembered
+from gibbsprior.core.precision import BLOCK_ENTRIES, Array, in_float64, map_rows, to_jax
+from gibbsprior.core.verdict import Verdict
 from gibbsprior.operators.base import Operator, Scaling
-from gibbsprior.results.checks import integer, positive
-from gibbsprior.results.devices import piece_entries
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.memo import remembered
-from gibbsprior.results.precision import BLOCK_ENTRIES, Array, in_float64, map_rows, to_jax
-from gibbsprior.results.verdict import Verdict
+from gibbsprior.structure.unions import Structure
 
 
 class StarBody(eqx.Module):
@@ -51,13 +51,13 @@ class StarBody(eqx.Module):
 
     def measure_log_volume(self, seed: int) -> Estimate:
         """Hook: log vol(K) where there is no formula."""
-        from gibbsprior.bodies.volume import general_log_volume
+        from gibbsprior.gauges.volume import general_log_volume
 
         return general_log_volume(self, seed)
 
     def decide_convexity(self, seed: int) -> Verdict:
         """Hook: the convexity verdict, for a body that knows better than a search."""
-        from gibbsprior.bodies.convexity import general_convexity
+        from gibbsprior.gauges.convexity import general_convexity
 
         return general_convexity(self, seed)
 
@@ -68,7 +68,7 @@ class StarBody(eqx.Module):
 
     def draw(self, key: Array, count: int) -> Array:
         """Hook: ``count`` points of the density ∝ exp(−‖x‖), of shape (count, dim), in JAX."""
-        from gibbsprior.bodies.draws import markov_draws
+        from gibbsprior.gauges.draws import markov_draws
 
         return markov_draws(self, key, count)
 

@@ -5,10 +5,10 @@ import equinox as eqx
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.group import group_norm
 from gibbsprior.bodies.lp import LpBall
+from gibbsprior.core.precision import Array
+from gibbsprior.core.verdict import Verdict
 from gibbsprior.operators.base import Scaling
-from gibbsprior.results.precision import Array
-from gibbsprior.results.verdict import Verdict
-from gibbsprior.samplers.groups import GroupSum
+from gibbsprior.structure.groups import GroupSum
 
 MEAN_WEIGHT = 1e-3
 """The weight of |mean x| against one local response, in gauges that are blind to constants."""

@@ -10,11 +10,11 @@ import numpy as np
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.lp import factored
-from gibbsprior.bodies.rounding import rounding_factor
+from gibbsprior.core.checks import integer
+from gibbsprior.core.precision import Array, map_rows
+from gibbsprior.core.verdict import Verdict
+from gibbsprior.gauges.rounding import rounding_factor
 from gibbsprior.operators.detach import call_detached
-from gibbsprior.results.checks import integer
-from gibbsprior.results.precision import Array, map_rows
-from gibbsprior.results.verdict import Verdict
 
 
 class CustomBody(StarBody):

@@ -8,9 +8,9 @@ import numpy as np
 
 from gibbsprior.bodies.block_norm import MEAN_WEIGHT, block_norm
 from gibbsprior.bodies.image import ImageBody
+from gibbsprior.core.checks import real_array, shape_tuple
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.filter_bank import FilterBank
-from gibbsprior.results.checks import real_array, shape_tuple
-from gibbsprior.results.precision import Array
 
 
 class FilterBody(ImageBody):

@@ -9,8 +9,8 @@ import numpy as np
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.lp import LpBall, lp_norm
-from gibbsprior.results.checks import is_traced, real_array
-from gibbsprior.results.precision import Array
+from gibbsprior.core.checks import is_traced, real_array
+from gibbsprior.core.precision import Array
 
 
 class HomogeneousFlow(StarBody):

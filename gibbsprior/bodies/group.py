@@ -11,10 +11,10 @@ import numpy as np
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.lp import LpBall, factored
 from gibbsprior.bodies.programs import GroupBarrier, NewtonProgram, Program
+from gibbsprior.core.precision import Array
+from gibbsprior.core.verdict import Verdict
 from gibbsprior.operators.base import Operator
-from gibbsprior.results.precision import Array
-from gibbsprior.results.verdict import Verdict
-from gibbsprior.samplers.groups import GroupSum
+from gibbsprior.structure.groups import GroupSum
 
 
 class Gather(Operator):

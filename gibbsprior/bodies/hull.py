@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import spatial, special
 
-from gibbsprior.results.precision import Array
+from gibbsprior.core.precision import Array
 
 HULL_LIMIT = 10
 """The largest dimension in which Qhull is used."""

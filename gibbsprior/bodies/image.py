@@ -3,7 +3,7 @@
 from typing import Any
 
 from gibbsprior.bodies.base import Pullback
-from gibbsprior.results.checks import shape_tuple
+from gibbsprior.core.checks import shape_tuple
 
 
 class ImageBody(Pullback):

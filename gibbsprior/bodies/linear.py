@@ -8,15 +8,15 @@ from gibbsprior.bodies.base import Pullback, StarBody, require_body
 from gibbsprior.bodies.hull import HULL_LIMIT, l1_section_vertices, triangulate
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.bodies.polytope import image_under
-from gibbsprior.bodies.rounding import DENSE_LIMIT
 from gibbsprior.bodies.shadow import orthonormal_rows
+from gibbsprior.core.checks import is_traced, real_array
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.precision import Array
+from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_injective, as_operator
 from gibbsprior.operators.matrix import Matrix, invertible
-from gibbsprior.results.checks import is_traced, real_array
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import Array
-from gibbsprior.samplers.groups import GroupSum
+from gibbsprior.structure.groups import GroupSum
 
 
 class Preimage(Pullback):

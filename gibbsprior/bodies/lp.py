@@ -12,12 +12,12 @@ from jax.scipy.special import ndtr
 
 from gibbsprior.bodies.base import StarBody, with_gibbs_radii
 from gibbsprior.bodies.programs import GroupBarrier, LinearProgram, Program, power_program
-from gibbsprior.bodies.structure import Structure
+from gibbsprior.core.checks import integer
+from gibbsprior.core.precision import Array
+from gibbsprior.core.verdict import Verdict
 from gibbsprior.operators.base import Scaling
-from gibbsprior.results.checks import integer
-from gibbsprior.results.precision import Array
-from gibbsprior.results.verdict import Verdict
-from gibbsprior.samplers.groups import GroupSum
+from gibbsprior.structure.groups import GroupSum
+from gibbsprior.structure.unions import Structure
 
 
 def exponent(p: Any) -> float:

@@ -15,9 +15,9 @@ from gibbsprior.bodies.base import StarBody, require_body
 from gibbsprior.bodies.linear import Ellipsoid, ellipsoid_whitener
 from gibbsprior.bodies.lp import LpBall, lp_norm
 from gibbsprior.bodies.programs import waiting_for
-from gibbsprior.bodies.rounding import rounding_factor
-from gibbsprior.results.checks import is_traced
-from gibbsprior.results.precision import Array
+from gibbsprior.core.checks import is_traced
+from gibbsprior.core.precision import Array
+from gibbsprior.gauges.rounding import rounding_factor
 
 
 class Parts(eqx.Module):

@@ -11,10 +11,10 @@ from gibbsprior.bodies.base import Pullback, StarBody
 from gibbsprior.bodies.hull import polar, triangulate
 from gibbsprior.bodies.programs import LinearProgram, Program
 from gibbsprior.bodies.shadow import Shadow, Triangulated, orthonormal_rows
+from gibbsprior.core.checks import is_traced, positive, real_array
+from gibbsprior.core.precision import Array
+from gibbsprior.core.verdict import Verdict
 from gibbsprior.operators.matrix import invertible
-from gibbsprior.results.checks import is_traced, positive, real_array
-from gibbsprior.results.precision import Array
-from gibbsprior.results.verdict import Verdict
 
 # With more facets than this, the linear program is the cheaper gauge.
 _MOST_NORMALS = 2048

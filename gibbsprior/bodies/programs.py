@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
 
-from gibbsprior.results.precision import Array
+from gibbsprior.core.precision import Array
 
 if TYPE_CHECKING:
     from gibbsprior.bodies.base import StarBody

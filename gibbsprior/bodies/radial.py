@@ -13,17 +13,17 @@ import numpy as np
 from scipy import special
 
 from gibbsprior.bodies.base import StarBody, with_gibbs_radii
-from gibbsprior.bodies.convexity import general_convexity
-from gibbsprior.bodies.draws import traced_log_volume
 from gibbsprior.bodies.lp import lp_norm
 from gibbsprior.bodies.parts import Parts, as_parts
-from gibbsprior.bodies.quadrature import QUADRATURE_LIMIT, quadrature_log_volume
-from gibbsprior.bodies.rounding import DENSE_LIMIT
-from gibbsprior.results.checks import is_traced, positive, real_array
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.memo import remembered
-from gibbsprior.results.precision import BLOCK_ENTRIES, Array, to_jax
-from gibbsprior.results.verdict import Verdict
+from gibbsprior.core.checks import is_traced, positive, real_array
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.memo import remembered
+from gibbsprior.core.precision import BLOCK_ENTRIES, Array, to_jax
+from gibbsprior.core.verdict import Verdict
+from gibbsprior.gauges.convexity import general_convexity
+from gibbsprior.gauges.draws import traced_log_volume
+from gibbsprior.gauges.quadrature import QUADRATURE_LIMIT, quadrature_log_volume
+from gibbsprior.gauges.rounding import DENSE_LIMIT
 
 _VOLUME_DRAWS = 2**15
 _VOLUME_ERROR = 5e-4

@@ -10,16 +10,16 @@ import numpy as np
 from scipy import linalg, special
 
 from gibbsprior.bodies.base import StarBody
-from gibbsprior.bodies.draws import markov_draws
 from gibbsprior.bodies.lp import LpBall, exponent, lp_norm
 from gibbsprior.bodies.pfaffian import SINGULAR_LIMIT, log_ordered_integral
 from gibbsprior.bodies.programs import Program, SpectralBarrier, power_program
-from gibbsprior.bodies.structure import Structure
-from gibbsprior.results.checks import shape_tuple
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import Array
-from gibbsprior.results.verdict import Verdict
+from gibbsprior.core.checks import shape_tuple
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.precision import Array
+from gibbsprior.core.verdict import Verdict
+from gibbsprior.gauges.draws import markov_draws
 from gibbsprior.samplers.annealing import Population, anneal, log_ratio_of
+from gibbsprior.structure.unions import Structure
 
 
 class SchattenBall(StarBody):

@@ -7,11 +7,11 @@ import numpy as np
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.hull import Cones, triangulate
 from gibbsprior.bodies.programs import Program, Solution
+from gibbsprior.core.checks import is_traced
+from gibbsprior.core.precision import Array
+from gibbsprior.core.verdict import Verdict
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.matrix import invertible, require_full_rank
-from gibbsprior.results.checks import is_traced
-from gibbsprior.results.precision import Array
-from gibbsprior.results.verdict import Verdict
 
 
 class Triangulated(StarBody):

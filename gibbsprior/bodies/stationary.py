@@ -9,9 +9,9 @@ from scipy import ndimage
 
 from gibbsprior.bodies.image import ImageBody
 from gibbsprior.bodies.lp import LpBall
+from gibbsprior.core.checks import positive
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.convolution import FourierMultiplier, at_opposite_frequencies
-from gibbsprior.results.checks import positive
-from gibbsprior.results.precision import Array
 
 
 class StationaryBody(ImageBody):

@@ -6,9 +6,9 @@ from typing import Any
 
 from gibbsprior.bodies.block_norm import MEAN_WEIGHT, block_norm
 from gibbsprior.bodies.image import ImageBody
+from gibbsprior.core.checks import positive, shape_tuple
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.differences import Differences
-from gibbsprior.results.checks import positive, shape_tuple
-from gibbsprior.results.precision import Array
 
 
 class TotalVariation(ImageBody):

@@ -5,7 +5,7 @@ from typing import Any
 
 from gibbsprior.bodies.parts import as_parts
 from gibbsprior.bodies.radial import PowerSum
-from gibbsprior.bodies.structure import EllipsoidUnion, Structure
+from gibbsprior.structure.unions import EllipsoidUnion, Structure
 
 
 class Union(PowerSum):

@@ -8,10 +8,10 @@ import numpy as np
 
 from gibbsprior.bodies.image import ImageBody
 from gibbsprior.bodies.lp import LpBall
+from gibbsprior.core.checks import positive
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Product, Scaling
 from gibbsprior.operators.wavelet import Wavelet
-from gibbsprior.results.checks import positive
-from gibbsprior.results.precision import Array
 
 
 class WaveletBody(ImageBody):

@@ -11,6 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gibbsprior.core.checks import integer, probability, real_array
+from gibbsprior.core.errors import SamplingWarning
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.precision import in_float64
 from gibbsprior.evaluation.contenders import VOLUME_LIMIT, Contender, contender
 from gibbsprior.evaluation.scores import Scores, score
 from gibbsprior.inference.likelihoods import as_likelihood
@@ -20,10 +24,6 @@ from gibbsprior.inference.runs import Plan
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_operator
 from gibbsprior.priors.gibbs import GibbsPrior
-from gibbsprior.results.checks import integer, probability, real_array
-from gibbsprior.results.errors import SamplingWarning
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import in_float64
 
 _ANSWERS = {True: "yes", False: "no", None: "not known"}
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from gibbsprior.learning.sources.gaussian import Gaussian
+from gibbsprior.projection.sources.gaussian import Gaussian
 from gibbsprior.samplers.chains import Draws
 
 _MODE_STARTS = 3

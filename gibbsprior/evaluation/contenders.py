@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gibbsprior.bodies.lp import LpBall
+from gibbsprior.core.estimate import Estimate
 from gibbsprior.evaluation.conjugate import ConditionedGaussian, MixturePosterior, MixtureRun
 from gibbsprior.evaluation.general import GeneralPosterior
 from gibbsprior.inference import ellipsoids
@@ -17,14 +18,13 @@ from gibbsprior.inference.blocks import Block
 from gibbsprior.inference.dispatch import SAMPLERS, Run, Sampler, Start
 from gibbsprior.inference.posterior import Posterior
 from gibbsprior.inference.problem import Problem
-from gibbsprior.learning.sources.base import Source
-from gibbsprior.learning.sources.contoured import Contoured
-from gibbsprior.learning.sources.convert import as_source
-from gibbsprior.learning.sources.gaussian import Gaussian
-from gibbsprior.learning.sources.mixture import Mixture
-from gibbsprior.learning.sources.profiles import Stretched
 from gibbsprior.priors.gibbs import GibbsPrior
-from gibbsprior.results.estimate import Estimate
+from gibbsprior.projection.sources.base import Source
+from gibbsprior.projection.sources.contoured import Contoured
+from gibbsprior.projection.sources.convert import as_source
+from gibbsprior.projection.sources.gaussian import Gaussian
+from gibbsprior.projection.sources.mixture import Mixture
+from gibbsprior.projection.sources.profiles import Stretched
 
 VOLUME_LIMIT = 128
 """The largest dimension in which a comparison waits for an estimated volume."""

@@ -6,15 +6,15 @@ import numpy as np
 from jax.tree_util import Partial
 from scipy.optimize import Bounds
 
-from gibbsprior.bodies.rounding import DENSE_LIMIT, colored
+from gibbsprior.core.precision import Array, in_float64, to_jax
+from gibbsprior.gauges.rounding import DENSE_LIMIT, colored
 from gibbsprior.inference import ellipsoids
 from gibbsprior.inference.bounds import Box, read_bounds
 from gibbsprior.inference.dispatch import Run, Start
 from gibbsprior.inference.problem import Problem
-from gibbsprior.learning.sources.base import Source
-from gibbsprior.results.precision import Array, in_float64, to_jax
+from gibbsprior.modes.multipliers import minimize_smooth
+from gibbsprior.projection.sources.base import Source
 from gibbsprior.samplers.chains import MarkovRun, State
-from gibbsprior.samplers.multipliers import minimize_smooth
 from gibbsprior.samplers.nuts import Nuts
 
 _MODE_STEPS = 2000

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import optimize
 
-from gibbsprior.results.checks import integer, positive, probability, real_array, shape_tuple
+from gibbsprior.core.checks import integer, positive, probability, real_array, shape_tuple
 
 
 @dataclass(frozen=True)

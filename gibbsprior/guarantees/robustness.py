@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gibbsprior.bodies.base import StarBody
-from gibbsprior.bodies.extremes import inner_radius
-from gibbsprior.bodies.structure import EllipsoidUnion
-from gibbsprior.results.checks import integer, positive, real_array
-from gibbsprior.results.estimate import Estimate
+from gibbsprior.core.checks import integer, positive, real_array
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.geometry.extremes import inner_radius
+from gibbsprior.structure.unions import EllipsoidUnion
 
 
 def shift_bound(wasserstein: float, kernel: StarBody | float) -> Estimate:

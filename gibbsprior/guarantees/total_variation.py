@@ -6,7 +6,7 @@ import math
 import textwrap
 from dataclasses import dataclass
 
-from gibbsprior.results.estimate import Estimate
+from gibbsprior.core.estimate import Estimate
 
 
 @dataclass(frozen=True, repr=False)

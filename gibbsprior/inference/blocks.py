@@ -8,8 +8,8 @@ from itertools import groupby
 
 import numpy as np
 
+from gibbsprior.core import devices
 from gibbsprior.inference.problem import Problem
-from gibbsprior.results import devices
 
 _MOST_ROWS = 256
 _MOST_ENTRIES = 2**14

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gibbsprior.results.checks import numeric_array, real_array
-from gibbsprior.results.precision import Array
+from gibbsprior.core.checks import numeric_array, real_array
+from gibbsprior.core.precision import Array
 
 
 class Box(eqx.Module):

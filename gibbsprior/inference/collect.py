@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gibbsprior.core.checks import require_memory
 from gibbsprior.inference import arviz_compat
 from gibbsprior.inference.diagnostics import diagnose
 from gibbsprior.inference.dispatch import SAMPLERS
 from gibbsprior.inference.runs import Plan, stream
-from gibbsprior.results.checks import require_memory
 from gibbsprior.samplers.chains import Draws
 
 if TYPE_CHECKING:

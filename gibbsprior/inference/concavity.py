@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from gibbsprior.core.verdict import Verdict
 from gibbsprior.inference.ellipsoids import dense_forward, has_stand_in
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.starts import rough_solution
-from gibbsprior.results.verdict import Verdict
 
 _CLAIM = "log-concave"
 

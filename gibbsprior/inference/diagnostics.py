@@ -6,9 +6,9 @@ from itertools import chain
 
 import numpy as np
 
+from gibbsprior.core.errors import SamplingWarning
 from gibbsprior.inference import arviz_compat
-from gibbsprior.results.errors import SamplingWarning
-from gibbsprior.samplers.running import RunningMoments
+from gibbsprior.numerics.running import RunningMoments
 
 _SUSPECTS = 2
 _FEWEST_DRAWS = 8

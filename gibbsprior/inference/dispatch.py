@@ -6,13 +6,13 @@ from typing import Protocol
 
 import numpy as np
 
-from gibbsprior.bodies.rounding import DENSE_LIMIT
+from gibbsprior.core.checks import one_of
+from gibbsprior.core.precision import in_float64
+from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.inference import ellipsoids
 from gibbsprior.inference.gibbs import gibbs_chains, has_gibbs
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.whitened import nuts_chains, tempering_chains
-from gibbsprior.results.checks import one_of
-from gibbsprior.results.precision import in_float64
 from gibbsprior.samplers.chains import Draws, Kernel, MarkovRun
 from gibbsprior.samplers.ellipsoid import IndependentRun
 from gibbsprior.samplers.independence import IndependenceRun

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special, stats
 
+from gibbsprior.core.checks import integer, probability
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.precision import BLOCK_ENTRIES, in_float64
 from gibbsprior.guarantees.total_variation import TVBound, posterior_tv_bound, prior_tv_bound
 from gibbsprior.inference import arviz_compat
 from gibbsprior.inference.measurements import as_given
 from gibbsprior.inference.reweighting import LEAST_EFFECTIVE, Reweighted, draws_and_ratios, smoothed
-from gibbsprior.learning.divergence import kl_divergence, source_for
-from gibbsprior.learning.sources.base import Source
-from gibbsprior.results.checks import integer, probability
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import BLOCK_ENTRIES, in_float64
+from gibbsprior.projection.divergence import kl_divergence, source_for
+from gibbsprior.projection.sources.base import Source
 
 if TYPE_CHECKING:
     from gibbsprior.inference.posterior import Posterior

@@ -6,15 +6,15 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from gibbsprior.bodies.rounding import DENSE_LIMIT, longest_reach, rounding_factor
-from gibbsprior.bodies.structure import EllipsoidUnion
+from gibbsprior.core.memo import remembered
+from gibbsprior.gauges.rounding import DENSE_LIMIT, longest_reach, rounding_factor
 from gibbsprior.inference.problem import Problem
 from gibbsprior.operators.base import Operator
-from gibbsprior.results.memo import remembered
 from gibbsprior.samplers.ellipsoid import EllipsoidPosterior
-from gibbsprior.samplers.groups import GroupSum
 from gibbsprior.samplers.independence import UnionProposal
-from gibbsprior.samplers.spectrum import DenseSpectrum, FourierSpectrum, Spectrum, ellipsoid_factor
+from gibbsprior.structure.groups import GroupSum
+from gibbsprior.structure.spectrum import DenseSpectrum, FourierSpectrum, Spectrum, ellipsoid_factor
+from gibbsprior.structure.unions import EllipsoidUnion
 
 SVD_LIMIT = 4096
 """The largest dimension for which an exact sampler is worth a dense factorisation."""

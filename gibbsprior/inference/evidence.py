@@ -7,12 +7,12 @@ import numpy as np
 from jax.tree_util import Partial
 from scipy import special
 
-from gibbsprior.bodies.rounding import DENSE_LIMIT, colored
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.precision import Array, in_float64, map_rows
+from gibbsprior.gauges.rounding import DENSE_LIMIT, colored
 from gibbsprior.inference import ellipsoids
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.whitened import Whitened, whiten
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import Array, in_float64, map_rows
 from gibbsprior.samplers.annealing import annealed
 from gibbsprior.samplers.chains import State
 

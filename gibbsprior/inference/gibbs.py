@@ -4,6 +4,8 @@ import jax
 import numpy as np
 from jax.tree_util import Partial
 
+from gibbsprior.core.memo import remembered
+from gibbsprior.core.precision import Array
 from gibbsprior.inference.ellipsoids import (
     SVD_LIMIT,
     dense_forward,
@@ -16,8 +18,6 @@ from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.starts import count_starts, dispersed_starts
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix, invertible
-from gibbsprior.results.memo import remembered
-from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import Draws, Kernel
 from gibbsprior.samplers.gibbs.banded import ROUNDING, BandedCholesky
 from gibbsprior.samplers.gibbs.bounces import BoxBounces
@@ -27,7 +27,7 @@ from gibbsprior.samplers.gibbs.flow import HamiltonianFlow
 from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian, Move
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
 from gibbsprior.samplers.gibbs.reflections import BoxReflections, Walls
-from gibbsprior.samplers.groups import GroupSum
+from gibbsprior.structure.groups import GroupSum
 
 Coordinates = tuple[Operator, Operator, Operator, Move]
 """The maps z ↦ x, z ↦ Ax and z ↦ Wx, and the move in z."""

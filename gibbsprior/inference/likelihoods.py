@@ -16,12 +16,12 @@ import numpyro.distributions as dist
 import scipy.linalg
 from scipy import stats
 
+from gibbsprior.core.checks import positive, real_array
+from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.inference.bounds import Box
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix
-from gibbsprior.results.checks import positive, real_array
-from gibbsprior.results.precision import Array, to_jax
-from gibbsprior.samplers.scale import FixedScale, RandomScale, ScaleLaw
+from gibbsprior.structure.scale import FixedScale, RandomScale, ScaleLaw
 
 
 class Likelihood(eqx.Module):

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gibbsprior.core.checks import numeric_array, require_finite
 from gibbsprior.operators.base import Operator
-from gibbsprior.results.checks import numeric_array, require_finite
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,19 @@ import numpy as np
 from jax.tree_util import Partial
 from scipy.optimize import Bounds
 
+from gibbsprior.core.errors import ConvergenceWarning
+from gibbsprior.core.precision import Array, in_float64, to_jax
 from gibbsprior.inference import ellipsoids
 from gibbsprior.inference.blocks import Block
 from gibbsprior.inference.dispatch import choose_sampler
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.runs import Plan, stream
 from gibbsprior.inference.starts import rough_solution
-from gibbsprior.results.errors import ConvergenceWarning
-from gibbsprior.results.precision import Array, in_float64, to_jax
-from gibbsprior.samplers import bfgs
+from gibbsprior.modes.majorization import union_modes
+from gibbsprior.modes.multipliers import minimize_penalized, minimize_smooth
+from gibbsprior.numerics import bfgs
 from gibbsprior.samplers.ellipsoid import ellipsoid_mode
-from gibbsprior.samplers.groups import GroupSum
-from gibbsprior.samplers.majorization import union_modes
-from gibbsprior.samplers.multipliers import minimize_penalized, minimize_smooth
+from gibbsprior.structure.groups import GroupSum
 
 _BFGS_LIMIT = 512
 _RANDOM_STARTS = 7

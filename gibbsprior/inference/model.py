@@ -11,10 +11,10 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.infer.mcmc import MCMCKernel
 
+from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.inference.blocks import Block
 from gibbsprior.inference.dispatch import Sampler
 from gibbsprior.inference.support import Between
-from gibbsprior.results.precision import Array, to_jax
 from gibbsprior.samplers.chains import State
 
 if TYPE_CHECKING:

@@ -9,6 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from gibbsprior.core.checks import integer, probability, real_array, require_memory
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.memo import remembered
+from gibbsprior.core.verdict import Verdict
 from gibbsprior.inference import collect, ellipsoids
 from gibbsprior.inference.blocks import Block, cut, in_turn
 from gibbsprior.inference.bounds import read_bounds
@@ -25,10 +29,6 @@ from gibbsprior.inference.summary import Summary, summarize
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_operator
 from gibbsprior.priors.gibbs import GibbsPrior
-from gibbsprior.results.checks import integer, probability, real_array, require_memory
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.memo import remembered
-from gibbsprior.results.verdict import Verdict
 from gibbsprior.samplers.ellipsoid import EllipsoidPosterior
 
 _OWN_DATA: Any = object()

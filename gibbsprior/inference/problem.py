@@ -4,14 +4,14 @@ import equinox as eqx
 import numpy as np
 
 from gibbsprior.bodies.base import StarBody
-from gibbsprior.bodies.structure import Structure
+from gibbsprior.core.memo import remembered
+from gibbsprior.core.precision import Array
 from gibbsprior.inference.bounds import Box
 from gibbsprior.inference.likelihoods import Likelihood
 from gibbsprior.operators.base import Operator
 from gibbsprior.priors.gibbs import GibbsPrior
-from gibbsprior.results.memo import remembered
-from gibbsprior.results.precision import Array
-from gibbsprior.samplers.scale import ScaleLaw
+from gibbsprior.structure.scale import ScaleLaw
+from gibbsprior.structure.unions import Structure
 
 
 class Problem(eqx.Module):

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import special
 
+from gibbsprior.core.checks import integer
+from gibbsprior.core.errors import SamplingWarning
+from gibbsprior.core.precision import in_float64
 from gibbsprior.inference import arviz_compat
-from gibbsprior.learning.divergence import source_for
-from gibbsprior.learning.sources.base import Source
-from gibbsprior.results.checks import integer
-from gibbsprior.results.errors import SamplingWarning
-from gibbsprior.results.precision import in_float64
+from gibbsprior.projection.divergence import source_for
+from gibbsprior.projection.sources.base import Source
 
 if TYPE_CHECKING:
     from gibbsprior.inference.posterior import Posterior

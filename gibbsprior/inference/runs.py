@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 import numpy as np
 from tqdm import tqdm
 
+from gibbsprior.core import devices
+from gibbsprior.core.precision import BLOCK_ENTRIES
+from gibbsprior.core.progress import progress_bar
 from gibbsprior.inference.blocks import Block, in_turn, joined, joins_for_devices
 from gibbsprior.inference.dispatch import Run, Sampler, Start
 from gibbsprior.inference.problem import Problem
-from gibbsprior.results import devices
-from gibbsprior.results.precision import BLOCK_ENTRIES
-from gibbsprior.results.progress import progress_bar
+from gibbsprior.numerics.running import RunningMoments
 from gibbsprior.samplers.chains import Draws
-from gibbsprior.samplers.running import RunningMoments
 
 _MOST_DRAWS = 250
 _DRAWS_PER_MEMORY = 2

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gibbsprior.core.checks import require_memory
 from gibbsprior.inference.diagnostics import Diagnosis
 from gibbsprior.inference.runs import Plan, stream
-from gibbsprior.results.checks import require_memory
+from gibbsprior.numerics.running import RunningMoments, RunningQuantiles
 from gibbsprior.samplers.chains import Draws
-from gibbsprior.samplers.running import RunningMoments, RunningQuantiles
 
 if TYPE_CHECKING:
     from gibbsprior.inference.posterior import Posterior

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from numpyro.distributions import biject_to, constraints, transforms
 
-from gibbsprior.results.precision import Array
+from gibbsprior.core.precision import Array
 
 
 class Between(constraints.Constraint):

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.bodies.lp import lp_norm
+from gibbsprior.core.precision import Array
 from gibbsprior.inference.ellipsoids import StandIn, covering_factor, prefers_stand_in
 from gibbsprior.inference.problem import Problem
 from gibbsprior.inference.starts import rough_solution
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix
-from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import Draws, Kernel, State
 from gibbsprior.samplers.nuts import Nuts
 from gibbsprior.samplers.tempering import Tempering, first_ladder

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gibbsprior.results.checks import is_traced, real_array, require_memory
-from gibbsprior.results.precision import Array, map_rows, to_jax
+from gibbsprior.core.checks import is_traced, real_array, require_memory
+from gibbsprior.core.precision import Array, map_rows, to_jax
 
 
 def transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], y: Array) -> Array:

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gibbsprior.operators.base import Operator, Scaling
-from gibbsprior.operators.foreign import from_function, from_linear_operator
-from gibbsprior.operators.matrix import Matrix, invertible, require_full_rank
-from gibbsprior.operators.null_space import require_no_null_vector
-from gibbsprior.operators.sparse import Sparse
-from gibbsprior.results.checks import (
+from gibbsprior.core.checks import (
     is_traced,
     numeric_array,
     real_array,
     require_finite,
     shape_tuple,
 )
+from gibbsprior.operators.base import Operator, Scaling
+from gibbsprior.operators.foreign import from_function, from_linear_operator
+from gibbsprior.operators.matrix import Matrix, invertible, require_full_rank
+from gibbsprior.operators.null_space import require_no_null_vector
+from gibbsprior.operators.sparse import Sparse
 
 # The rank of a map with more entries than this is checked without its matrix.
 _DENSE_ENTRIES = 2**21

@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import fft
 
+from gibbsprior.core.checks import integer, one_of, positive, real_array, shape_tuple
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator, transposed
-from gibbsprior.results.checks import integer, one_of, positive, real_array, shape_tuple
-from gibbsprior.results.precision import Array
 
 
 def gaussian_kernel(sigma: Any, ndim: int = 2) -> np.ndarray:

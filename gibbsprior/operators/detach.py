@@ -5,8 +5,8 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from gibbsprior.results.memo import remembered
-from gibbsprior.results.precision import Array
+from gibbsprior.core.memo import remembered
+from gibbsprior.core.precision import Array
 
 
 def call_detached(function: Callable[[Array], Array], x: Array) -> Array:

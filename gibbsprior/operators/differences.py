@@ -9,8 +9,8 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator, as_stored
-from gibbsprior.results.precision import Array
 
 Window = tuple[slice, ...]
 

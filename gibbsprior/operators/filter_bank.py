@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator, as_stored
-from gibbsprior.results.precision import Array
 
 
 def patches(signal: Array, window: tuple[int, ...], mode: str) -> Array:

@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gibbsprior.core.precision import Array, in_float64
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.detach import call_detached
 from gibbsprior.operators.matrix import ShapedMatrix
-from gibbsprior.results.precision import Array, in_float64
 
 _DENSE_SIDE = 1024
 

@@ -8,9 +8,9 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from gibbsprior.core.checks import is_traced
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator, as_stored
-from gibbsprior.results.checks import is_traced
-from gibbsprior.results.precision import Array
 
 
 class _Dense(Operator):

@@ -9,10 +9,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from gibbsprior.core.checks import one_of, real_array, shape_tuple
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convolution import at_opposite_frequencies
-from gibbsprior.results.checks import one_of, real_array, shape_tuple
-from gibbsprior.results.precision import Array
 
 
 def _boolean(mask: Any) -> np.ndarray:

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import sparse
 
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
-from gibbsprior.results.precision import Array
 
 # XLA's scatter costs about this many gathers for each entry.
 _SCATTER_COST = 4

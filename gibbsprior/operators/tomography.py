@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from gibbsprior.core.checks import integer, real_array, require_memory, shape_tuple
 from gibbsprior.operators.sparse import Packed
-from gibbsprior.results.checks import integer, real_array, require_memory, shape_tuple
 
 
 class ParallelBeam(Packed):

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 import pywt
 
+from gibbsprior.core.checks import integer, shape_tuple
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
-from gibbsprior.results.checks import integer, shape_tuple
-from gibbsprior.results.precision import Array
 
 _FAMILIES = ("haar", "db", "sym", "coif")
 

@@ -13,10 +13,10 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 
 from gibbsprior.bodies.base import StarBody, draws_of, require_body
-from gibbsprior.results.checks import is_traced, real_array, shape_tuple
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import Array, to_jax
-from gibbsprior.samplers.scale import FixedScale, ScaleLaw
+from gibbsprior.core.checks import is_traced, real_array, shape_tuple
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.precision import Array, to_jax
+from gibbsprior.structure.scale import FixedScale, ScaleLaw
 
 
 class _DeferredVolume:

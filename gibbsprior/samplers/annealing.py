@@ -17,10 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import special
 
-from gibbsprior.results.checks import is_traced
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import Array, in_float64, to_jax, to_numpy
-from gibbsprior.results.threads import one_blas_thread
+from gibbsprior.core.checks import is_traced
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.precision import Array, in_float64, to_jax, to_numpy
+from gibbsprior.core.threads import one_blas_thread
 from gibbsprior.samplers.hamiltonian import leaps_for, move_cloud, spread, tuned
 
 Potential = Callable[[Array], Array]

@@ -12,10 +12,10 @@ import numpy as np
 from jax.extend.core import Jaxpr, subjaxprs
 from jax.sharding import Mesh
 
-from gibbsprior.results import devices
-from gibbsprior.results.devices import CUT, WHOLE
-from gibbsprior.results.precision import Array, to_jax
-from gibbsprior.results.threads import on_all_cores
+from gibbsprior.core import devices
+from gibbsprior.core.devices import CUT, WHOLE
+from gibbsprior.core.precision import Array, to_jax
+from gibbsprior.core.threads import on_all_cores
 
 State = dict[str, Array]
 

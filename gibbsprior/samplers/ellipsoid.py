@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import logsumexp
 
-from gibbsprior.results.devices import pays_to_shard, shard_rows
-from gibbsprior.results.precision import CACHED_ENTRIES
-from gibbsprior.results.threads import on_all_cores
+from gibbsprior.core.devices import pays_to_shard, shard_rows
+from gibbsprior.core.precision import CACHED_ENTRIES
+from gibbsprior.core.threads import on_all_cores
 from gibbsprior.samplers.chains import Draws
-from gibbsprior.samplers.scale import RandomScale, ScaleLaw
-from gibbsprior.samplers.spectrum import Spectrum
 from gibbsprior.samplers.variance import log_variance_density, variance_lattice
+from gibbsprior.structure.scale import RandomScale, ScaleLaw
+from gibbsprior.structure.spectrum import Spectrum
 
 
 class EllipsoidPosterior:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.special import ndtr
 
-from gibbsprior.results.precision import Array
+from gibbsprior.core.precision import Array
 
 _MOST_LEAPS = 24
 

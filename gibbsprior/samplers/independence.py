@@ -8,15 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 from jax.tree_util import Partial
 
-from gibbsprior.results.devices import pays_to_shard, shard_rows
-from gibbsprior.results.estimate import Estimate
-from gibbsprior.results.precision import BLOCK_ENTRIES, CACHED_ENTRIES, Array
-from gibbsprior.results.threads import on_all_cores
+from gibbsprior.core.devices import pays_to_shard, shard_rows
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.precision import BLOCK_ENTRIES, CACHED_ENTRIES, Array
+from gibbsprior.core.threads import on_all_cores
 from gibbsprior.samplers.chains import Draws
 from gibbsprior.samplers.ellipsoid import EllipsoidPosterior
-from gibbsprior.samplers.scale import ScaleLaw
-from gibbsprior.samplers.soft_minimum import soft_minimum
-from gibbsprior.samplers.spectrum import Spectrum
+from gibbsprior.structure.scale import ScaleLaw
+from gibbsprior.structure.soft_minimum import soft_minimum
+from gibbsprior.structure.spectrum import Spectrum
 
 _WIDE_SHARE = 0.05
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.infer import hmc_util
 
-from gibbsprior.results.precision import Array
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import Kernel, State
 from gibbsprior.samplers.tuning import initial_tuning, tuned_spread, tuned_step
 

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gibbsprior.results.precision import Array
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import Kernel, State
 from gibbsprior.samplers.hamiltonian import hamiltonian_move
 from gibbsprior.samplers.nuts import Target

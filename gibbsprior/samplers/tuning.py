@@ -2,7 +2,7 @@
 
 import jax.numpy as jnp
 
-from gibbsprior.results.precision import Array
+from gibbsprior.core.precision import Array
 
 _WINDOW_ENDS = (0.1, 0.3, 0.7)
 

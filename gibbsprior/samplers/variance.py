@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import logsumexp
 
-from gibbsprior.samplers.scale import RandomScale, ScaleLaw
+from gibbsprior.structure.scale import RandomScale, ScaleLaw
 
 _NEGLIGIBLE = 40.0
 _FINEST = 2.0**-24

@@ -8,8 +8,8 @@ from body_laws import structure_agrees_with_the_gauge
 from scipy.optimize import linprog
 
 import gibbsprior as gp
+from gibbsprior.core.precision import map_rows
 from gibbsprior.operators.base import Scaling
-from gibbsprior.results.precision import map_rows
 
 
 def test_a_dictionary_agrees_with_highs(rng):

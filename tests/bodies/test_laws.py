@@ -13,7 +13,7 @@ from gibbsprior.bodies.filters import FilterBody
 from gibbsprior.bodies.radial import RadialMean
 from gibbsprior.bodies.stationary import StationaryBody
 from gibbsprior.bodies.wavelet import WaveletBody
-from gibbsprior.edges.tags import TAGS, class_of
+from gibbsprior.io.tags import TAGS, class_of
 from gibbsprior.operators.base import Scaling
 
 SKEW = np.array([[2.0, 0.5], [-0.3, 0.4]])

@@ -9,7 +9,7 @@ from tolerances import assert_mean, assert_within_errors
 
 import gibbsprior as gp
 from gibbsprior.evaluation.conjugate import ConditionedGaussian, MixturePosterior
-from gibbsprior.learning.sources.convert import as_source
+from gibbsprior.projection.sources.convert import as_source
 
 MEANS = np.array([[1.0, 0.0], [-1.0, 0.5]])
 COVARIANCES = np.array([[[1.0, 0.6], [0.6, 0.5]], [[0.2, 0.0], [0.0, 1.5]]])

@@ -16,7 +16,7 @@ from features.listed import ROWS
 from features.reference import Reference, Weighted, prior_on_pool
 from tolerances import assert_within_errors
 
-from gibbsprior.learning.fitting import FAMILIES
+from gibbsprior.fitting.fit import FAMILIES
 
 # The runs are short, and the checks allow for their effective size.
 pytestmark = pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")

@@ -7,7 +7,7 @@ from sklearn.model_selection import GridSearchCV
 from tolerances import assert_mean, assert_within_errors
 
 import gibbsprior as gp
-from gibbsprior.learning.families import ellipsoids
+from gibbsprior.fitting.families import ellipsoids
 
 COVARIANCES = np.array([[[1.0, 0.0], [0.0, 0.06]], [[0.2, 0.3], [0.3, 0.7]]])
 

@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from tolerances import assert_mean, assert_within_errors
 
 import gibbsprior as gp
-from gibbsprior.learning.dilate import fit_dilate
+from gibbsprior.fitting.dilate import fit_dilate
 
 
 def skewed(rng, count, dim=3):

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, special
 
-from gibbsprior.learning.dilate import SHAPE_BOUNDS, Dilation, fit_dilate
-from gibbsprior.learning.lbfgs import MOST_STEPS, Limits, search_step, start_search
+from gibbsprior.fitting.dilate import SHAPE_BOUNDS, Dilation, fit_dilate
+from gibbsprior.fitting.lbfgs import MOST_STEPS, Limits, search_step, start_search
 
 
 @pytest.mark.parametrize("ceiling", [np.inf, 0.5, -0.5])

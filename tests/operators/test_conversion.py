@@ -10,9 +10,9 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from gibbsprior import operators as op
+from gibbsprior.core.precision import to_jax
 from gibbsprior.operators.convert import as_injective
 from gibbsprior.operators.foreign import Callback
-from gibbsprior.results.precision import to_jax
 
 LARGE = 1500
 

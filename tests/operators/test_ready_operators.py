@@ -10,9 +10,9 @@ from scipy import fft, ndimage
 from skimage import measure, transform
 
 from gibbsprior import operators as op
+from gibbsprior.core.precision import to_jax
 from gibbsprior.operators.convolution import FourierMultiplier, at_opposite_frequencies
 from gibbsprior.operators.differences import Differences
-from gibbsprior.results.precision import to_jax
 
 SHAPE = (6, 9)
 RNG = np.random.default_rng(0)

@@ -12,8 +12,8 @@ from scipy import integrate, stats
 from tolerances import assert_mean, assert_within_errors
 
 import gibbsprior as gp
-from gibbsprior.learning.sources.convert import as_source
-from gibbsprior.learning.sources.weighing import error_of_mean
+from gibbsprior.projection.sources.convert import as_source
+from gibbsprior.projection.sources.weighing import error_of_mean
 
 GAUSSIAN_KL = {1: 0.0484172947, 2: 0.0652883442, 10: 0.0886712731, 100: 0.0957444426}
 LOC, SCALE = np.array([1.0, -2.0]), np.array([0.5, 3.0])

@@ -9,9 +9,9 @@ from scipy import integrate, stats
 from tolerances import assert_follows, assert_mean, assert_within_errors
 
 import gibbsprior as gp
-from gibbsprior.bodies.rounding import gauges_and_gradients
-from gibbsprior.learning.sources.convert import as_source
-from gibbsprior.results.precision import to_jax
+from gibbsprior.core.precision import to_jax
+from gibbsprior.gauges.rounding import gauges_and_gradients
+from gibbsprior.projection.sources.convert import as_source
 
 BLOBS = [stats.multivariate_normal(m, s) for m, s in [([3, 0], 0.01), ([1, 0], 0.1), ([-1, 1], 1)]]
 WEIGHTS = np.array([0.2, 0.3, 0.5])

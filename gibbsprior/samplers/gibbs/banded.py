@@ -16,8 +16,8 @@ from jax.scipy.linalg import solve_triangular
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
-from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.cholesky import NOISE_GAIN, lower_factor, overrelax
 from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import ndtr
 
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.matrix import Invertible
-from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.cholesky import PrecisionCholesky
 from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove

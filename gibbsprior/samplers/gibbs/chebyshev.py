@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gibbsprior.results.precision import Array
+from gibbsprior.core.precision import Array
 
 TOLERANCE = 1e-7
 """A series stops where its coefficients fall below this share of the largest."""

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 
-from gibbsprior.results.precision import Array
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove
 

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
-from gibbsprior.results.precision import Array
 from gibbsprior.samplers.chains import Kernel, State
 from gibbsprior.samplers.gibbs.variates import (
     GAMMA_SIZES,
@@ -21,8 +21,8 @@ from gibbsprior.samplers.gibbs.variates import (
     standard_gamma,
     unit_variances,
 )
-from gibbsprior.samplers.groups import GroupSum
-from gibbsprior.samplers.scale import ScaleLaw
+from gibbsprior.structure.groups import GroupSum
+from gibbsprior.structure.scale import ScaleLaw
 
 _STRETCHES = 5
 

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
-from gibbsprior.results.precision import Array
 
 _REACH = 6.5
 _LONGEST = 400.0

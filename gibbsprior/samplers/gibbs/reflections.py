@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gibbsprior.results.precision import Array
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
 from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gibbsprior.results.precision import Array
+from gibbsprior.core.precision import Array
 
 # Over 95% of attempts succeed, so all of these fail less often than rounding would show.
 _ATTEMPTS = 12

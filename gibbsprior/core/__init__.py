@@ -1,0 +1,1 @@
+"""What every layer shares: result types, errors, checks of input, precision and devices."""

@@ -1,5 +1,0 @@
-"""Files, plots and the command line."""
-
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach(__name__, submodules=["plots"])

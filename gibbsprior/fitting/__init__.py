@@ -1,0 +1,1 @@
+"""``fit``: the m-projection of examples."""

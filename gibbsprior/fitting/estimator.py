@@ -1,0 +1,82 @@
+"""``fit`` as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from gibbsprior.core.checks import integer
+from gibbsprior.core.precision import in_float64
+from gibbsprior.fitting.fit import fit
+
+try:
+    from sklearn.base import BaseEstimator, DensityMixin
+    from sklearn.utils import check_random_state
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ModuleNotFoundError:
+    raise ModuleNotFoundError(
+        "GibbsEstimator needs scikit-learn. Install it: pip install scikit-learn"
+    ) from None
+
+
+class GibbsEstimator(DensityMixin, BaseEstimator):
+    """A density estimator for pipelines and ``GridSearchCV``, with the arguments of ``fit``.
+
+    ``random_state`` stands for ``seed``.
+
+    Attributes:
+        prior_: The fitted ``GibbsPrior``.
+        report_: Its report.
+    """
+
+    def __init__(
+        self,
+        family: Any = "auto",
+        *,
+        convex: bool = False,
+        scale: str = "fixed",
+        center: Any = "auto",
+        components: int | None = None,
+        shrinkage: float | str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.family = family
+        self.convex = convex
+        self.scale = scale
+        self.center = center
+        self.components = components
+        self.shrinkage = shrinkage
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> GibbsEstimator:
+        """Learn the prior from the examples along the first axis of X. ``y`` is ignored."""
+        options = self.get_params(deep=False)
+        seed = _seed(options.pop("random_state"))
+        X = validate_data(self, X, allow_nd=True)
+        self.prior_ = fit(X, **options, seed=seed, weights=sample_weight)
+        self.report_ = self.prior_.report
+        return self
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The normalised log density of each example."""
+        check_is_fitted(self)
+        return self.prior_.log_density(validate_data(self, X, allow_nd=True, reset=False))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The mean log density, in nats per example."""
+        return float(np.average(self.score_samples(X), weights=sample_weight))
+
+    @in_float64
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
+        """Draws of shape (n_samples, *signal shape), by default under the estimator's own seed."""
+        check_is_fitted(self)
+        key = jax.random.key(_seed(self.random_state if random_state is None else random_state))
+        return np.array(self.prior_.sample(key, (integer("n_samples", n_samples),)))
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, int | np.integer):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))

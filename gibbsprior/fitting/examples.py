@@ -1,0 +1,66 @@
+"""Checks of examples and their weights, which never copy a whole array."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gibbsprior.core.checks import numeric_array, real_array
+from gibbsprior.fitting.blocks import reduce_blocks
+
+
+def check_examples(X: Any) -> np.ndarray:
+    """Finite real examples of shape (n, *signal shape). A plain array is not copied or cast."""
+    is_plain = isinstance(X, np.ndarray) and not np.ma.isMaskedArray(X) and X.dtype.kind in "biufc"
+    examples = np.asarray(X) if is_plain else numeric_array("X", X)
+    if examples.ndim < 2 or examples.size == 0:
+        raise ValueError(
+            f"X must hold examples along its first axis, with shape (n, *signal shape), but has "
+            f"shape {examples.shape}. Pass X[None] for one signal, or X[:, None] for n numbers."
+        )
+    dim = math.prod(examples.shape[1:])
+
+    def first_fault(part: slice) -> int:
+        block = examples[part]
+        bad = ~np.isfinite(block) | (block.imag != 0 if np.iscomplexobj(block) else False)
+        return part.start * dim + int(bad.argmax()) if bad.any() else examples.size
+
+    row, column = divmod(int(reduce_blocks(first_fault, len(examples), dim, np.minimum)), dim)
+    if row < len(examples):
+        raise ValueError(
+            f"X must be finite and real, but is {examples[row].flat[column]} at row {row}, column "
+            f"{column}. Fill or remove missing values, and give complex signals as real and "
+            "imaginary parts along a new axis."
+        )
+    return examples.real
+
+
+def check_weights(weights: Any, count: int) -> np.ndarray:
+    """Each example's share of the weights, which are at least 0 and not all 0."""
+    if weights is None:
+        return np.full(count, 1 / count)
+    weights = real_array("weights", weights, 1)
+    if len(weights) != count:
+        raise ValueError(
+            f"weights must have one entry for each of {count} examples, not {len(weights)}."
+        )
+    if weights.min() < 0 or weights.max() == 0:
+        raise ValueError(
+            "weights must be at least 0 and not all 0, but range from "
+            f"{weights.min():g} to {weights.max():g}."
+        )
+    weights = weights / weights.max()
+    return weights / weights.sum()
+
+
+def check_center(center: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+    """The flat centre that was asked for, or None for "auto"."""
+    dim = math.prod(shape)
+    if isinstance(center, str):
+        if center != "auto":
+            raise ValueError(f"center must be 'auto', None or a signal, but got {center!r}.")
+        return None
+    center = real_array("center", 0.0 if center is None else center)
+    if center.shape not in {(), shape, (dim,)}:
+        raise ValueError(f"center must be one number or have shape {shape}, not {center.shape}.")
+    return center.ravel() + np.zeros(dim)

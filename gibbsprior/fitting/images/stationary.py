@@ -1,0 +1,50 @@
+"""An ellipsoid that is diagonal in the Fourier basis."""
+
+import math
+
+import numpy as np
+from scipy import fft, sparse
+
+from gibbsprior.bodies.stationary import StationaryBody
+from gibbsprior.fitting.images.bands import fit_scales
+from gibbsprior.fitting.images.training import Learned, Training
+
+# Neighbouring frequencies share one power until about this many periodogram values estimate it.
+_POOLED_VALUES = 64
+_HELD_ENTRIES = 2**23
+
+
+def learn_stationary(training: Training) -> Learned:
+    """Maximum likelihood by the iteration S ∝ Σ |fft(x_j)|² / ‖x_j‖, on cells of the grid."""
+    shape, count = training.shape, 1 / (training.sample.shares**2).sum()
+    width = math.ceil((_POOLED_VALUES / count) ** (1 / len(shape)) - 1e-9)
+    bins = np.meshgrid(*(_bins(n, width) for n in shape), indexing="ij")
+    grid = [axis.max() + 1 for axis in bins]
+    cells = np.ravel_multi_index(tuple(bins), grid).ravel()
+    sizes = np.bincount(cells)
+    # A cell of few values can come out near 0, as the lone example's mean does once it is centred.
+    # So its neighbours count as one more value.
+    loans = 1 / (count * sizes.reshape(grid) + 1)
+    pooling = sparse.csr_array((np.ones(len(cells)), (cells, np.arange(len(cells)))))
+
+    def periodograms(rows: np.ndarray, _: slice) -> np.ndarray:
+        spectra = fft.fftn(rows.reshape(-1, *shape), shape, norm="ortho").reshape(rows.shape)
+        return (pooling @ (spectra.real**2 + spectra.imag**2).T).T
+
+    hold = len(training.sample) * len(sizes) <= _HELD_ENTRIES
+    totals = training.sample.mapped(periodograms, len(sizes), hold)
+    powers = fit_scales(training, totals, sizes, 2, loans)
+    body = StationaryBody(powers.values[cells].reshape(shape))
+    return Learned(body, None, int(powers.steps), bool(powers.converged))
+
+
+def _bins(length: int, width: int) -> np.ndarray:
+    """The bin of each frequency of an axis. Bins narrow towards 0, where spectra are steep."""
+    edges = [0]
+    while edges[-1] <= length // 2:
+        edges.append(edges[-1] + min(max(edges[-1] // 2, 1), width))
+    frequencies = np.round(fft.fftfreq(length) * length)
+    bins = np.sign(frequencies) * (np.searchsorted(edges, abs(frequencies), "right") - 1)
+    # The Nyquist frequency is its own opposite, so it joins neither side.
+    bins[2 * frequencies == -length] = length
+    return np.unique(bins % (2 * length), return_inverse=True)[1]

@@ -1,0 +1,1 @@
+"""What follows from a gauge alone: its volume, draws, convexity and rounding."""

@@ -1,0 +1,1 @@
+"""Files: saved priors, and the arrays that the command line reads and writes."""

@@ -1,0 +1,192 @@
+"""``save`` and ``load``: a prior as one NumPy archive, with its structure in JSON and no pickle."""
+
+import dataclasses
+import json
+import math
+import os
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from gibbsprior.core.precision import in_float64, to_jax
+from gibbsprior.io.names import Names, Order
+from gibbsprior.io.outputs import staged
+from gibbsprior.io.tags import NUMPYRO_CLASSES, class_of, tag_of
+from gibbsprior.priors.gibbs import GibbsPrior
+
+FORMAT = "gibbsprior"
+VERSION = 1
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, AttributeError, TypeError)
+
+
+class _Newer(ValueError):
+    """The file holds something that this release does not know."""
+
+
+def save(prior: GibbsPrior, path: str | os.PathLike[str]) -> None:
+    """Write a prior and its report to exactly ``path``, replacing any file there.
+
+    A save that fails leaves the old file as it was.
+
+    Raises:
+        TypeError: The prior holds a Python function, or a class of your own.
+    """
+    if not isinstance(prior, GibbsPrior):
+        raise TypeError(
+            f"save takes a GibbsPrior and then a path, but got {type(prior).__name__} first."
+        )
+    save_with_names(prior, Path(path), None)
+
+
+def save_with_names(prior: GibbsPrior, path: Path, names: Names) -> None:
+    """As ``save``, with the names that the examples' file gave to the signal's entries."""
+    writer = _Writer()
+    fields = {name: getattr(prior, name) for name in ("body", "center", "scale", "report")}
+    manifest: dict[str, Any] = {
+        "format": FORMAT,
+        "version": VERSION,
+        "written_by": version("gibbsprior"),
+        "prior": {name: writer.encode(value) for name, value in fields.items()},
+    }
+    if names is not None and len(names) == prior.body.dim:
+        manifest["names"] = names
+    if writer.holds_numpyro:
+        manifest["probe"] = _probe(prior)
+    text = np.frombuffer(json.dumps(manifest, allow_nan=False).encode(), np.uint8)
+    with staged(path) as draft, draft.open("wb") as file:
+        np.savez(file, manifest=text, **writer.arrays)
+
+
+@in_float64
+def load(path: str | os.PathLike[str]) -> GibbsPrior:
+    """Read a prior that ``save`` wrote. Nothing in the file is run as code.
+
+    Raises:
+        ValueError: The file is not a saved prior, is damaged, or needs a newer release.
+    """
+    with open(path, "rb") as file:
+        try:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                return _read(archive)
+        except _Newer as error:
+            raise ValueError(f"{path} {error}. Upgrade gibbsprior to read it.") from None
+        except (*_DAMAGE, ValueError, OSError, RuntimeError) as error:
+            raise ValueError(
+                f"{path} is not a saved prior, or is truncated or damaged ({error}). Give a file "
+                "that gibbsprior wrote with save or fit."
+            ) from error
+
+
+def saved_order(paths: Iterable[Path]) -> Order:
+    """The order of the signal's entries in files that ``load`` has accepted, which must agree."""
+    order = Order()
+    for path in paths:
+        with np.load(path) as archive:
+            names = json.loads(archive["manifest"].tobytes()).get("names")
+        if isinstance(order.match(names, str(path)), np.ndarray):
+            raise ValueError(
+                f"{order.origin} and {path} were fitted to the same columns in different orders. "
+                "Fit them to files whose columns are in one order."
+            )
+    return order
+
+
+def _read(archive: Mapping[str, np.ndarray]) -> GibbsPrior:
+    manifest = json.loads(archive["manifest"].tobytes())
+    if manifest["format"] != FORMAT:
+        raise ValueError("it has another format's manifest")
+    if manifest["version"] > VERSION:
+        raise _Newer(f"has format version {manifest['version']}, but this release reads {VERSION}")
+    fields = {name: _decode(node, archive) for name, node in manifest["prior"].items()}
+    prior = GibbsPrior(**fields, shape=fields["center"].shape)
+    # No constructor has checked the parts, so make sure that their shapes fit together.
+    point = jax.ShapeDtypeStruct((prior.body.dim,), np.float64)
+    jax.eval_shape(lambda x: to_jax(prior.body).point_gauge(x), point)
+    if "probe" in manifest and not math.isclose(_probe(prior), manifest["probe"], rel_tol=1e-5):
+        raise ValueError("the installed NumPyro gives its distribution another density")
+    return prior
+
+
+def _probe(prior: GibbsPrior) -> float:
+    """One gauge, which shows whether NumPyro's classes still mean what they did."""
+    return float(prior.body.gauge_rows(np.sqrt(np.arange(1.0, prior.body.dim + 1))))
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self.arrays: dict[str, Any] = {}
+        self.holds_numpyro = False
+
+    def encode(self, value: Any) -> Any:
+        match value:
+            case np.generic():
+                return {"scalar": self._store(value)}
+            case float() if not math.isfinite(value):
+                return {"float": repr(value)}
+            case None | bool() | int() | float() | str():
+                return value
+            case np.ndarray() | jax.Array():
+                return {"array": self._store(value)}
+            case tuple() | list() if type(value) in (tuple, list):
+                return [self.encode(item) for item in value]
+        if NUMPYRO_CLASSES.get(name := type(value).__name__) is type(value):
+            self.holds_numpyro = True
+            state = {
+                key: None if isinstance(item, weakref.ref) else self.encode(item)
+                for key, item in vars(value).items()
+            }
+            return {"numpyro": name, "fields": state}
+        tag = tag_of(value)
+        fields = {f.name: self.encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        return {"type": tag, "fields": fields}
+
+    def _store(self, value: Any) -> str:
+        array, name = np.asarray(value), f"array_{len(self.arrays)}"
+        if array.dtype.kind not in "biufc":
+            raise TypeError(f"Only arrays of numbers can be saved, but one has type {array.dtype}.")
+        self.arrays[name] = array
+        return name
+
+
+def _decode(node: Any, archive: Mapping[str, np.ndarray]) -> Any:
+    match node:
+        case list():
+            return tuple(_decode(item, archive) for item in node)
+        case {"float": text}:
+            return float(text)
+        case {"array": name}:
+            return archive[name]
+        case {"scalar": name}:
+            return archive[name][()]
+        case {"type": tag, "fields": fields}:
+            return _build(tag, {name: _decode(item, archive) for name, item in fields.items()})
+        case {"numpyro": name, "fields": fields}:
+            instance = NUMPYRO_CLASSES[name].__new__(NUMPYRO_CLASSES[name])
+            vars(instance).update({key: _decode(item, archive) for key, item in fields.items()})
+            return instance
+        case dict():
+            raise ValueError(f"its manifest has an entry with the keys {list(node)}")
+    return node
+
+
+def _build(tag: str, values: dict[str, Any]) -> Any:
+    kind = class_of(tag)
+    if kind is None:
+        raise _Newer(f"holds a {tag!r}, which this release does not know")
+    defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+    if unknown := sorted(set(values) - set(defaults)):
+        raise _Newer(f"holds a {tag!r} with {unknown}, which this release does not know")
+    # Constructors take other arguments than the fields, and would recompute what was stored.
+    instance: Any = object.__new__(kind)
+    for name, value in (defaults | values).items():
+        if value is dataclasses.MISSING:
+            raise ValueError(f"its {tag!r} lacks {name!r}")
+        object.__setattr__(instance, name, value)
+    return instance

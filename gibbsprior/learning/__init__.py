@@ -1,1 +1,0 @@
-"""The m-projection of a distribution or of examples."""

@@ -1,5 +1,0 @@
-"""The m-projection of a distribution onto the Gibbs densities (Theorem 3)."""
-
-from gibbsprior.learning.projection.best import project
-
-__all__ = ["project"]

@@ -1,0 +1,1 @@
+"""Minimisers that use a declared structure, one a file."""

@@ -1,0 +1,1 @@
+"""Optimisers, quadrature, importance weights and running summaries, each written once."""

@@ -1,0 +1,135 @@
+"""A picture of a body, over the data."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import stats
+
+from gibbsprior.bodies.base import StarBody, require_body
+from gibbsprior.core.checks import real_array
+from gibbsprior.priors.gibbs import GibbsPrior
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_SHARE = 0.9
+_MOST_POINTS = 3000
+_DOTS: dict[str, Any] = {"s": 4, "color": "0.45", "alpha": 0.5, "lw": 0}
+
+
+def plot_body(
+    body_or_prior: StarBody | GibbsPrior,
+    data: Any = None,
+    *,
+    ax: Axes | None = None,
+    plane: Any = None,
+    color: Any = "C0",
+    label: str | None = None,
+) -> Axes:
+    """A body's boundary in two or three dimensions, and a planar section of it above that.
+
+    A body is drawn at its own size. A prior is drawn as the contour of its density that holds 90%
+    of the plotted data, or without data, of its own mass.
+
+    Args:
+        body_or_prior: What to draw.
+        data: Signals along the first axis. In a section they are projected onto the plane.
+        ax: The axes. A three-dimensional body on plain axes is drawn as a section.
+        plane: The section through the centre: two coordinates, such as (0, 3), or two signals that
+            span it. By default, the data's two principal axes, or else the first two coordinates.
+        color: The boundary's colour.
+        label: The boundary's name in a legend.
+    """
+    prior = body_or_prior if isinstance(body_or_prior, GibbsPrior) else None
+    body = require_body(body_or_prior if prior is None else prior.body, "body_or_prior")
+    if body.dim < 2:
+        raise ValueError("plot_body needs at least two dimensions, but this body has one.")
+    center = np.zeros(body.dim) if prior is None else prior.center.ravel()
+    offsets = None if data is None else _rows("data", data, body.dim) - center
+    is_solid = body.dim == 3 and plane is None and (ax is None or ax.name == "3d")
+    basis, names = _coordinates(range(3), 3) if is_solid else _plane(plane, body.dim, offsets)
+    size = 1.0 if prior is None else _contour(prior, basis, offsets)
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(layout="constrained").add_subplot(projection="3d" if is_solid else None)
+    if offsets is not None:
+        shown = (center + offsets[:: -(-len(offsets) // _MOST_POINTS)]) @ basis.T
+        ax.scatter(*shown.T, **_DOTS)
+    directions = _sphere() if is_solid else _circle()
+    edge = np.moveaxis(size * _boundary(body, basis, directions) + basis @ center, -1, 0)
+    if is_solid:
+        ax.plot_surface(*edge, color=color, alpha=0.5, lw=0, label=label, rcount=65, ccount=129)  # type: ignore[attr-defined]
+    else:
+        ax.plot(*edge, color=color, label=label)
+    ax.set(aspect="equal", **dict(zip(("xlabel", "ylabel", "zlabel"), names, strict=False)))
+    return ax
+
+
+def _rows(name: str, signals: Any, dim: int) -> np.ndarray:
+    array = real_array(name, signals)
+    if array.ndim < 2 or not len(array) or array[0].size != dim:
+        raise ValueError(
+            f"{name} must be signals of {dim} entries, one to a row, not shape {array.shape}."
+        )
+    return array.reshape(-1, dim)
+
+
+def _coordinates(indices: Any, dim: int) -> tuple[np.ndarray, list[str]]:
+    basis = np.array([np.arange(dim) == index for index in indices], float)
+    return basis, [f"x[{index}]" for index in indices]
+
+
+def _plane(plane: Any, dim: int, offsets: np.ndarray | None) -> tuple[np.ndarray, list[str]]:
+    """Two orthonormal rows, and their names."""
+    if plane is None and dim > 2 and offsets is not None and len(offsets) > 1:
+        axes = np.linalg.svd(offsets[:_MOST_POINTS], full_matrices=False)[2]
+        return axes[:2], ["first principal axis", "second principal axis"]
+    if np.ndim(plane) < 2:
+        rows, names = _coordinates((0, 1) if plane is None else np.atleast_1d(plane), dim)
+    else:
+        rows, names = _rows("plane", plane, dim), ["along the first signal", "across it"]
+    if len(rows) != 2 or np.linalg.matrix_rank(rows) < 2:
+        raise ValueError(
+            f"plane must be two different coordinates from 0 to {dim - 1}, or two independent "
+            f"signals, but got {plane!r}."
+        )
+    Q, R = np.linalg.qr(rows.T)
+    return (Q * np.sign(np.diag(R))).T, names
+
+
+def _contour(prior: GibbsPrior, basis: np.ndarray, offsets: np.ndarray | None) -> float:
+    """The gauge on the contour to draw."""
+    if offsets is not None:
+        return np.quantile(prior.body.gauge_rows(offsets @ basis.T @ basis), _SHARE)
+    return gauge_law(prior).ppf(_SHARE)
+
+
+def gauge_law(prior: GibbsPrior) -> Any:
+    """The SciPy distribution of the gauges of a prior's draws."""
+    scale: Any = prior.scale
+    dim = prior.body.dim
+    return stats.betaprime(dim, scale.a, scale=scale.b) if scale.is_random else stats.gamma(dim)
+
+
+def _circle() -> np.ndarray:
+    turn = np.linspace(0, 2 * np.pi, 1025)
+    return np.stack([np.cos(turn), np.sin(turn)], -1)
+
+
+def _sphere() -> np.ndarray:
+    turn, tilt = np.meshgrid(np.linspace(0, 2 * np.pi, 129), np.linspace(0, np.pi, 65))
+    return np.stack([np.sin(tilt) * np.cos(turn), np.sin(tilt) * np.sin(turn), np.cos(tilt)], -1)
+
+
+def _boundary(body: StarBody, basis: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Boundary points in the basis, spread by the body's own shape so that its tips are sharp."""
+    points = directions / body.gauge_rows(directions @ basis)[..., None]
+    rows = points.reshape(-1, len(basis))
+    _, spreads, axes = np.linalg.svd(rows, full_matrices=False)
+    if spreads[0] < 3 * spreads[-1]:
+        return points
+    stretched = directions @ (spreads[:, None] * axes)
+    return stretched / body.gauge_rows(stretched @ basis)[..., None]

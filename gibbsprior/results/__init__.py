@@ -1,1 +1,0 @@
-"""Result types, errors, and the checks and conventions that every layer shares."""

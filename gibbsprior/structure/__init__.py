@@ -1,0 +1,1 @@
+"""The forms that a prior may declare, which the fast algorithms work on."""
