@@ -17,6 +17,7 @@ STUDIES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")  # Quick chains are too short.
 @pytest.mark.parametrize("name", STUDIES)
 def test_the_study_runs(name, tmp_path, monkeypatch, capsys):

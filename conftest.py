@@ -1,0 +1,42 @@
+"""What the tests and the docstrings' examples share."""
+
+import os
+
+# Test workers already fill the cores. This must be set before NumPy loads.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import gibbsprior as gp
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _example_context(request):
+    """A docstring's example has ``np`` and ``gp``, and leaves no file or figure behind."""
+    if not isinstance(request.node, pytest.DoctestItem):
+        yield
+        return
+    from matplotlib import pyplot
+
+    request.getfixturevalue("doctest_namespace").update(np=np, gp=gp)
+    request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
+    yield
+    pyplot.close("all")
