@@ -10,10 +10,9 @@ from matplotlib.figure import Figure
 from gibbsprior.cli.reference import MATCHED_GAUSSIAN, matched_gaussian
 from gibbsprior.cli.spectra import CREDIT, Spectra, load_spectra
 from gibbsprior.fitting.fit import fit
-from gibbsprior.inference.diagnostics import diagnose
 from gibbsprior.inference.posterior import Posterior
 from gibbsprior.io.outputs import Outputs, output_folder
-from gibbsprior.plots import plot_band, pointwise
+from gibbsprior.plots.posteriors import plot_band, pointwise
 
 NOISE = 0.005
 SHOWN = ("blue sky", "foliage", "orange", "purplish blue", "green", "red", "yellow", "cyan")
@@ -36,13 +35,11 @@ def run(options: Namespace) -> None:
     draws = posterior.sample(_DRAWS, seed=options.seed)
     found, level = pointwise(draws)
     covered = (found["lower"] <= data.chart) & (data.chart <= found["upper"])
-    worst = diagnose([draws.posterior["x"].values], 0)
     _say(
         f"Posterior for the {len(y)} patches of a colour chart that the prior has not seen",
         f"RMSE of the posterior mean: {np.sqrt(np.mean((found['mean'] - data.chart) ** 2)):.3f}",
         f"Coverage of the {level:.0%} intervals: {covered.mean():.1%}",
         f"Sampler: {posterior.choose_sampler()}, 4 chains of {_DRAWS} independent draws",
-        f"ArviZ, on the worst coordinates: R-hat {worst.rhat:.3f}, ESS {worst.ess:,.0f}",
     )
     _say("Log-concavity", posterior.log_concavity())
 

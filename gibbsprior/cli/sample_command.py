@@ -13,13 +13,13 @@ from gibbsprior.cli.forward import measurement_order, read_forward
 from gibbsprior.cli.reference import MATCHED_GAUSSIAN, matched_gaussian
 from gibbsprior.cli.report import Report, panels
 from gibbsprior.core.checks import probability
-from gibbsprior.inference.diagnostics import diagnose
 from gibbsprior.inference.posterior import Posterior
 from gibbsprior.inference.summary import Summary
 from gibbsprior.io.outputs import Outputs, output_folder
 from gibbsprior.io.readers import as_stack, is_image, read_array
 from gibbsprior.io.storage import load, saved_order
-from gibbsprior.plots import plot_band, plot_map, pointwise
+from gibbsprior.numerics.running import RunningMoments
+from gibbsprior.plots.posteriors import plot_band, plot_map, pointwise
 from gibbsprior.priors.gibbs import GibbsPrior
 
 KEPT_ENTRIES = 2**25
@@ -117,14 +117,20 @@ def _diagnostics(posterior: Posterior, result: Any, options: Namespace) -> dict[
         "missing values": posterior.missing,
     }
     if isinstance(result, Summary):
-        rhat, ess = result.rhat.max(), result.ess.min()
         facts["posterior.nc"] = "not written, as the draws would take over 256 MiB"
-    else:
-        worst = diagnose([result.posterior["x"].values], 0)
-        rhat, ess = worst.rhat, worst.ess
-        if "diverging" in result.sample_stats:
-            facts["divergences"] = int(result.sample_stats["diverging"].sum())
+    elif "diverging" in result.sample_stats:
+        facts["divergences"] = int(result.sample_stats["diverging"].sum())
+    rhat, ess = _worst_mixing(result)
     return facts | {"worst R-hat": f"{rhat:.3f}", "least effective sample size": f"{ess:,.0f}"}
+
+
+def _worst_mixing(result: Any) -> tuple[float, float]:
+    """The largest split R-hat and the least ESS of any coordinate, as a ``Summary`` has them."""
+    if isinstance(result, Summary):
+        return result.rhat.max(), result.ess.min()
+    moments = RunningMoments(result.posterior.sizes["draw"])
+    moments.update(result.posterior["x"].values)
+    return moments.rhat().max(), moments.effective_size().min()
 
 
 def _add_figure(

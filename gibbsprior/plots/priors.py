@@ -1,4 +1,4 @@
-"""A picture of a body, over the data."""
+"""Pictures of a body or a prior, against the data."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from scipy import stats
 
 from gibbsprior.bodies.base import StarBody, require_body
 from gibbsprior.core.checks import real_array
+from gibbsprior.plots.axes import axes_or_new
 from gibbsprior.priors.gibbs import GibbsPrior
 
 if TYPE_CHECKING:
@@ -41,6 +42,12 @@ def plot_body(
             span it. By default, the data's two principal axes, or else the first two coordinates.
         color: The boundary's colour.
         label: The boundary's name in a legend.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> ax = gp.plots.plot_body(gp.LpBall(2, 1))
     """
     prior = body_or_prior if isinstance(body_or_prior, GibbsPrior) else None
     body = require_body(body_or_prior if prior is None else prior.body, "body_or_prior")
@@ -51,20 +58,50 @@ def plot_body(
     is_solid = body.dim == 3 and plane is None and (ax is None or ax.name == "3d")
     basis, names = _coordinates(range(3), 3) if is_solid else _plane(plane, body.dim, offsets)
     size = 1.0 if prior is None else _contour(prior, basis, offsets)
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.figure(layout="constrained").add_subplot(projection="3d" if is_solid else None)
+    axes = axes_or_new(ax, "3d" if is_solid else None)
     if offsets is not None:
         shown = (center + offsets[:: -(-len(offsets) // _MOST_POINTS)]) @ basis.T
-        ax.scatter(*shown.T, **_DOTS)
+        axes.scatter(*shown.T, **_DOTS)
     directions = _sphere() if is_solid else _circle()
     edge = np.moveaxis(size * _boundary(body, basis, directions) + basis @ center, -1, 0)
     if is_solid:
-        ax.plot_surface(*edge, color=color, alpha=0.5, lw=0, label=label, rcount=65, ccount=129)  # type: ignore[attr-defined]
+        axes.plot_surface(*edge, color=color, alpha=0.5, lw=0, label=label, rcount=65, ccount=129)
     else:
-        ax.plot(*edge, color=color, label=label)
-    ax.set(aspect="equal", **dict(zip(("xlabel", "ylabel", "zlabel"), names, strict=False)))
+        axes.plot(*edge, color=color, label=label)
+    axes.set(aspect="equal", **dict(zip(("xlabel", "ylabel", "zlabel"), names, strict=False)))
+    return axes
+
+
+def plot_gauges(prior: GibbsPrior, examples: Any, *, ax: Axes | None = None) -> Axes:
+    """The gauges of examples against their law under the prior: Gamma(d, 1) for a fixed scale.
+
+    A histogram much wider than the curve calls for ``scale="random"``.
+
+    Args:
+        prior: The prior to check.
+        examples: Signals along the first axis.
+        ax: The axes.
+
+    Returns:
+        The axes.
+
+    Example:
+        >>> examples = np.random.default_rng(0).laplace(size=(200, 2))
+        >>> ax = gp.plots.plot_gauges(gp.GibbsPrior(gp.LpBall(2, 1)), examples)
+    """
+    gauges, law = prior.gauges(examples).ravel(), _gauge_law(prior)
+    name = "the prior's law" if prior.scale.is_random else f"Gamma({prior.body.dim}, 1)"
+    low, high = law.ppf([0.001, 0.99])
+    low, high = gauges[gauges > 0].min(initial=low), gauges.max(initial=high)
+    edges, grid = np.geomspace(low, high, 41), np.geomspace(low, high, 1000)
+    counts = np.histogram(gauges.clip(edges[0], edges[-1]), edges)[0]
+    ax = axes_or_new(ax)
+    ax.stairs(counts, edges, fill=True, alpha=0.5, label="examples")
+    per_bin = len(gauges) * np.log(edges[1] / edges[0])
+    ax.plot(grid, per_bin * grid * law.pdf(grid), "k", lw=1.2, label=name)
+    ax.set_xscale("log" if high > 10 * low else "linear")
+    ax.set(xlabel="gauge ‖x − center‖", ylabel="examples")
+    ax.legend(frameon=False)
     return ax
 
 
@@ -104,10 +141,10 @@ def _contour(prior: GibbsPrior, basis: np.ndarray, offsets: np.ndarray | None) -
     """The gauge on the contour to draw."""
     if offsets is not None:
         return np.quantile(prior.body.gauge_rows(offsets @ basis.T @ basis), _SHARE)
-    return gauge_law(prior).ppf(_SHARE)
+    return _gauge_law(prior).ppf(_SHARE)
 
 
-def gauge_law(prior: GibbsPrior) -> Any:
+def _gauge_law(prior: GibbsPrior) -> Any:
     """The SciPy distribution of the gauges of a prior's draws."""
     scale: Any = prior.scale
     dim = prior.body.dim

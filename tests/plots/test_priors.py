@@ -5,7 +5,7 @@ from matplotlib.path import Path
 from scipy import stats
 
 import gibbsprior as gp
-from gibbsprior.plots.bodies import plot_body
+from gibbsprior.plots import plot_body
 
 
 @pytest.fixture
