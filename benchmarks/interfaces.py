@@ -26,7 +26,8 @@ Command: `python benchmarks/interfaces.py`. Hardware: {hardware}.
 Each call runs twice in a new process, with its inputs built and the package imported beforehand.
 The first call includes compilation. *Peak* is the process's largest resident memory, and *added*
 is the part above what it held before the first call. A shell command is timed whole, imports
-included: first with empty caches, then with the caches that the first run left. A sampler makes
+included: first with empty caches, then with those that the first run left, with
+[JAX's cache](../cli.md#starting-sooner) turned on. A sampler makes
 4 × 1,000 draws unless its row says otherwise. `benchmarks/calls/` defines each input.
 
 {sections}
@@ -62,6 +63,8 @@ def measure_function(function):
 
 def measure_command(words):
     os.environ["XDG_CACHE_HOME"] = str(Path("cache").resolve())
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path("cache", "jax").resolve())
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     launch = [sys.executable, "-c", LAUNCHER, *words]
     first, repeat = ([*map(float, subprocess.check_output(launch).split())] for _ in range(2))
     peak = max(first[1], repeat[1])

@@ -1,6 +1,7 @@
 """The command line. A command's module is imported only to run it, so that help comes at once."""
 
 import argparse
+import gc
 import importlib
 import re
 import sys
@@ -8,9 +9,8 @@ import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
-
-from gibbsprior.cli.startup import import_as_program
 
 _FILES = """\
 Arrays are read from .csv, .tsv, .txt, .npy, .npz and .mat files, and from images. A table holds
@@ -34,19 +34,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             # A caller who passes arguments is another program, whose settings are its own.
-            load = import_as_program if arguments is None else importlib.import_module
+            load = _import_as_program if arguments is None else importlib.import_module
             load(f"gibbsprior.cli.{options.module}").run(options)
     except _MISTAKES as error:
         if options.debug:
             raise
-        is_system = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}." if is_system else str(error)  # type: ignore[union-attr]
+        message = str(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}."
         print(f"gibbsprior {options.command}: error:", in_shell_terms(message), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
     return 0
+
+
+def _import_as_program(name: str) -> ModuleType:
+    """Imports leave little garbage, yet would be searched for it many times, and again at exit."""
+    gc.disable()
+    module = importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
+    return module
 
 
 def in_shell_terms(message: object) -> str:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import secrets
+import shutil
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -11,15 +12,25 @@ from typing import Any
 
 @contextmanager
 def staged(path: Path) -> Iterator[Path]:
-    """A temporary path whose file takes the place of ``path`` if the block succeeds."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    draft = path.with_name(f".{secrets.token_hex(6)}{path.suffix}")
+    """A temporary path whose file takes the place of ``path`` if the block succeeds.
+
+    As with a plain write, a symbolic link is followed and a file keeps its permissions.
+    """
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if os.path.lexists(target) and not target.is_file():
+        raise OSError(f"Cannot write {path}: it exists, and is not an ordinary file.")
+    draft = target.with_name(f".{secrets.token_hex(6)}{path.suffix}")
+    # The new contents of a private file are never open to others.
+    draft.touch(0o600 if target.exists() else 0o666, exist_ok=False)
     try:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
-        draft.replace(path)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 

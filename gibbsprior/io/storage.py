@@ -1,6 +1,5 @@
 """``save`` and ``load``: a prior as one NumPy archive, with its structure in JSON and no pickle."""
 
-import dataclasses
 import json
 import math
 import os
@@ -14,16 +13,26 @@ from typing import Any
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 
 from gibbsprior.core.precision import in_float64, to_jax
 from gibbsprior.io.names import Names, Order
 from gibbsprior.io.outputs import staged
-from gibbsprior.io.tags import NUMPYRO_CLASSES, class_of, tag_of
+from gibbsprior.io.schema import SCHEMA, UNSAVABLE
 from gibbsprior.priors.gibbs import GibbsPrior
 
 FORMAT = "gibbsprior"
 VERSION = 1
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, AttributeError, TypeError)
+_TAGS = {f"gibbsprior.{entry.path}": tag for tag, entry in SCHEMA.items()}
+# The projection of a distribution with no closed form keeps that distribution.
+_NUMPYRO_KINDS = (dist.Distribution, dist.constraints.Constraint, dist.transforms.Transform)
+_NUMPYRO: dict[str, Any] = {
+    kind.__name__: kind
+    for module in (dist, dist.constraints, dist.transforms)
+    for kind in vars(module).values()
+    if isinstance(kind, type) and issubclass(kind, _NUMPYRO_KINDS)
+}
 
 
 class _Newer(ValueError):
@@ -31,12 +40,21 @@ class _Newer(ValueError):
 
 
 def save(prior: GibbsPrior, path: str | os.PathLike[str]) -> None:
-    """Write a prior and its report to exactly ``path``, replacing any file there.
+    """Write a prior and its report to one file. A save that fails leaves the old file as it was.
 
-    A save that fails leaves the old file as it was.
+    Args:
+        prior: What to save.
+        path: The file, to which no suffix is added. One that exists is replaced and keeps its
+            permissions, and a symbolic link is followed.
+
+    Returns:
+        Nothing.
 
     Raises:
         TypeError: The prior holds a Python function, or a class of your own.
+
+    Example:
+        >>> gp.save(gp.GibbsPrior(gp.LpBall(3, 1)), "prior.npz")
     """
     if not isinstance(prior, GibbsPrior):
         raise TypeError(
@@ -48,12 +66,13 @@ def save(prior: GibbsPrior, path: str | os.PathLike[str]) -> None:
 def save_with_names(prior: GibbsPrior, path: Path, names: Names) -> None:
     """As ``save``, with the names that the examples' file gave to the signal's entries."""
     writer = _Writer()
-    fields = {name: getattr(prior, name) for name in ("body", "center", "scale", "report")}
+    root = writer.encode(prior)
     manifest: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "written_by": version("gibbsprior"),
-        "prior": {name: writer.encode(value) for name, value in fields.items()},
+        "kind": root["type"],
+        "prior": root["fields"],
     }
     if names is not None and len(names) == prior.body.dim:
         manifest["names"] = names
@@ -68,8 +87,19 @@ def save_with_names(prior: GibbsPrior, path: Path, names: Names) -> None:
 def load(path: str | os.PathLike[str]) -> GibbsPrior:
     """Read a prior that ``save`` wrote. Nothing in the file is run as code.
 
+    Args:
+        path: The file.
+
+    Returns:
+        The prior, with its report and the very parameters that were saved.
+
     Raises:
         ValueError: The file is not a saved prior, is damaged, or needs a newer release.
+
+    Example:
+        >>> gp.save(gp.GibbsPrior(gp.LpBall(3, 1), center=0.5), "prior.npz")
+        >>> gp.load("prior.npz").center
+        array([0.5, 0.5, 0.5])
     """
     with open(path, "rb") as file:
         try:
@@ -104,8 +134,8 @@ def _read(archive: Mapping[str, np.ndarray]) -> GibbsPrior:
         raise ValueError("it has another format's manifest")
     if manifest["version"] > VERSION:
         raise _Newer(f"has format version {manifest['version']}, but this release reads {VERSION}")
-    fields = {name: _decode(node, archive) for name, node in manifest["prior"].items()}
-    prior = GibbsPrior(**fields, shape=fields["center"].shape)
+    root = {"type": manifest.get("kind", "prior.gibbs"), "fields": manifest["prior"]}
+    prior = _decode(root, archive)
     # No constructor has checked the parts, so make sure that their shapes fit together.
     point = jax.ShapeDtypeStruct((prior.body.dim,), np.float64)
     jax.eval_shape(lambda x: to_jax(prior.body).point_gauge(x), point)
@@ -136,15 +166,23 @@ class _Writer:
                 return {"array": self._store(value)}
             case tuple() | list() if type(value) in (tuple, list):
                 return [self.encode(item) for item in value]
-        if NUMPYRO_CLASSES.get(name := type(value).__name__) is type(value):
+        if _NUMPYRO.get(name := type(value).__name__) is type(value):
             self.holds_numpyro = True
             state = {
                 key: None if isinstance(item, weakref.ref) else self.encode(item)
                 for key, item in vars(value).items()
             }
             return {"numpyro": name, "fields": state}
-        tag = tag_of(value)
-        fields = {f.name: self.encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        tag = _TAGS.get(path := f"{type(value).__module__}.{type(value).__qualname__}")
+        if tag is None:
+            what = UNSAVABLE.get(name) if path.startswith("gibbsprior.") else None
+            raise TypeError(
+                f"This prior cannot be saved, because it holds {what or f'a {path}'}, and a saved "
+                "file holds no code. Rebuild it from your script, or use the library's own bodies "
+                "and matrices."
+            )
+        attributes = SCHEMA[tag].attributes
+        fields = {name: self.encode(getattr(value, attributes[name])) for name in attributes}
         return {"type": tag, "fields": fields}
 
     def _store(self, value: Any) -> str:
@@ -168,7 +206,7 @@ def _decode(node: Any, archive: Mapping[str, np.ndarray]) -> Any:
         case {"type": tag, "fields": fields}:
             return _build(tag, {name: _decode(item, archive) for name, item in fields.items()})
         case {"numpyro": name, "fields": fields}:
-            instance = NUMPYRO_CLASSES[name].__new__(NUMPYRO_CLASSES[name])
+            instance = _NUMPYRO[name].__new__(_NUMPYRO[name])
             vars(instance).update({key: _decode(item, archive) for key, item in fields.items()})
             return instance
         case dict():
@@ -177,16 +215,12 @@ def _decode(node: Any, archive: Mapping[str, np.ndarray]) -> Any:
 
 
 def _build(tag: str, values: dict[str, Any]) -> Any:
-    kind = class_of(tag)
-    if kind is None:
+    if tag not in SCHEMA:
         raise _Newer(f"holds a {tag!r}, which this release does not know")
-    defaults = {field.name: field.default for field in dataclasses.fields(kind)}
-    if unknown := sorted(set(values) - set(defaults)):
+    entry = SCHEMA[tag]
+    values = {**entry.defaults, **values}
+    if unknown := sorted(values.keys() - entry.attributes):
         raise _Newer(f"holds a {tag!r} with {unknown}, which this release does not know")
-    # Constructors take other arguments than the fields, and would recompute what was stored.
-    instance: Any = object.__new__(kind)
-    for name, value in (defaults | values).items():
-        if value is dataclasses.MISSING:
-            raise ValueError(f"its {tag!r} lacks {name!r}")
-        object.__setattr__(instance, name, value)
-    return instance
+    if absent := entry.attributes.keys() - values:
+        raise ValueError(f"its {tag!r} lacks {min(absent)!r}")
+    return entry.read(values)

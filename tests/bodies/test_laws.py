@@ -13,7 +13,7 @@ from gibbsprior.bodies.filters import FilterBody
 from gibbsprior.bodies.radial import RadialMean
 from gibbsprior.bodies.stationary import StationaryBody
 from gibbsprior.bodies.wavelet import WaveletBody
-from gibbsprior.io.tags import TAGS, class_of
+from gibbsprior.io.schema import SCHEMA
 from gibbsprior.operators.base import Scaling
 
 SKEW = np.array([[2.0, 0.5], [-0.3, 0.4]])
@@ -81,5 +81,5 @@ def kinds_in(tree):
 
 
 def test_the_laws_meet_every_kind_of_body():
-    saved = {class_of(tag) for tag in TAGS if tag.startswith("body.")}
+    saved = {entry.kind for tag, entry in SCHEMA.items() if tag.startswith("body.")}
     assert kinds_in([body_named(name) for name in BODIES]) == saved | {gp.CustomBody}

@@ -1,4 +1,3 @@
-import os
 import re
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from scipy import ndimage
 from tolerances import assert_within_errors
 
 import gibbsprior as gp
-from gibbsprior.cli import sample_command, startup
+from gibbsprior.cli import sample_command
 from gibbsprior.cli.main import main
 from gibbsprior.cli.report import Report
 from gibbsprior.inference.arviz_compat import arviz
@@ -44,23 +43,7 @@ def test_help_does_not_import_jax():
     assert "jax" not in done.stderr
 
 
-@pytest.mark.skipif(os.name != "posix", reason="the cache relies on POSIX permissions")
-def test_compiled_code_is_kept_only_in_a_private_folder(monkeypatch):
-    monkeypatch.setattr(os, "environ", environment := {"XDG_CACHE_HOME": "."})
-    startup.keep_compiled_code()
-    folder = Path(environment.pop("JAX_COMPILATION_CACHE_DIR"))
-    assert folder.stat().st_mode & 0o777 == 0o700
-    for name in ("old", "new"):
-        (folder / name).touch()
-    os.utime(folder / "old", (0, 0))
-    startup.keep_compiled_code()
-    assert [path.name for path in folder.iterdir()] == ["new"]
-    del environment["JAX_COMPILATION_CACHE_DIR"]
-    folder.chmod(0o777)
-    startup.keep_compiled_code()
-    assert "JAX_COMPILATION_CACHE_DIR" not in environment
-
-
+@pytest.mark.slow
 def test_the_demo_recovers_spectra_and_leaves_an_earlier_run_alone(capsys):
     Path("gibbsprior-demo").mkdir()
     options = np.get_printoptions()
@@ -192,6 +175,16 @@ def test_a_wrong_option_gets_one_line(capsys):
         main(["sample", "ball.npz", "y.csv"])
     (line,) = capsys.readouterr().err.splitlines()
     assert "--noise" in line
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX links and permissions")
+def test_outputs_follow_links_and_keep_permissions():
+    Path("link.npz").symlink_to("ball.npz")
+    Path("link.html").touch(0o640)
+    assert main(["fit", "examples.csv", "--family", "ellipsoid", "-o", "link.npz", "--force"]) == 0
+    assert Path("link.npz").is_symlink()
+    assert gp.load("ball.npz").report.examples == 80
+    assert Path("link.html").stat().st_mode & 0o777 == 0o640
 
 
 def test_a_failure_while_writing_leaves_the_earlier_files(monkeypatch):

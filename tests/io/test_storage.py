@@ -1,3 +1,4 @@
+import dataclasses
 import importlib
 import inspect
 import json
@@ -11,12 +12,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro.distributions as dist
 import pytest
-from saved_priors import BUILDERS, GOLDEN, fingerprint, points_for
+from saved_priors import BUILDERS, GOLDEN, fingerprint
 
 import gibbsprior as gp
-from gibbsprior.io import tags
+from gibbsprior.io.schema import SCHEMA, UNSAVABLE, Entry
 
 
 def assert_identical(first, second):
@@ -24,6 +24,20 @@ def assert_identical(first, second):
     assert form == other_form
     for leaf, other in zip(leaves, other_leaves, strict=True):
         np.testing.assert_array_equal(leaf, other, strict=True)
+
+
+def contents(path):
+    """Every value in a file, by its place in the manifest."""
+
+    def walk(node, place):
+        if isinstance(node, dict | list):
+            for key, item in node.items() if isinstance(node, dict) else enumerate(node):
+                yield from walk(item, (*place, key))
+        else:
+            yield place, archive[node] if place[-1] in ("array", "scalar") else node
+
+    with np.load(path) as archive:
+        return dict(walk(json.loads(archive["manifest"].tobytes())["prior"], ()))
 
 
 def rewritten(path, change):
@@ -36,10 +50,11 @@ def rewritten(path, change):
 
 @pytest.fixture
 def saved(tmp_path):
-    gp.save(BUILDERS["ellipsoid"](), tmp_path / "prior.npz")
+    gp.save(gp.GibbsPrior(gp.Ellipsoid([[2, 1], [0, 3]])), tmp_path / "prior.npz")
     return tmp_path / "prior.npz"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BUILDERS)
 def test_a_loaded_prior_is_identical(name, tmp_path):
     prior = BUILDERS[name]()
@@ -48,7 +63,7 @@ def test_a_loaded_prior_is_identical(name, tmp_path):
     assert_identical(
         (prior.body, prior.center, prior.scale), (loaded.body, loaded.center, loaded.scale)
     )
-    assert (loaded.event_shape, loaded.report) == (prior.event_shape, prior.report)
+    assert (loaded.event_shape, repr(loaded.report)) == (prior.event_shape, repr(prior.report))
     assert [path.name for path in tmp_path.iterdir()] == ["prior"]
 
 
@@ -58,38 +73,61 @@ def test_files_of_version_1_keep_their_density(name):
     np.testing.assert_allclose(fingerprint(gp.load(GOLDEN / f"v1-{name}.npz")), expected, 1e-6)
 
 
+@pytest.mark.parametrize("name", BUILDERS)
+def test_files_of_version_1_are_read_whole(name, tmp_path):
+    gp.save(gp.load(GOLDEN / f"v1-{name}.npz"), tmp_path / "copy.npz")
+    copy = contents(tmp_path / "copy.npz")
+    for place, value in contents(GOLDEN / f"v1-{name}.npz").items():
+        np.testing.assert_array_equal(copy[place], value, str(place), strict=True)
+
+
+def test_the_golden_files_hold_every_tag():
+    files = [contents(GOLDEN / f"v1-{name}.npz") for name in BUILDERS]
+    tags = {value for file in files for place, value in file.items() if place[-1] == "type"}
+    assert tags | {"prior.gibbs"} == set(SCHEMA)
+
+
+def test_the_schema_accounts_for_every_field():
+    for tag, entry in SCHEMA.items():
+        assert entry.defaults.keys() <= entry.attributes.keys(), tag
+        if entry.build is None:
+            fields = {field.name for field in dataclasses.fields(entry.kind)}
+            assert set(entry.attributes.values()) == fields, tag
+
+
+def test_a_name_in_the_file_may_differ_from_its_field_or_be_absent(saved, monkeypatch):
+    body = gp.load(saved).body
+    entry = Entry(SCHEMA["body.lp"].path, "size:dim p", defaults={"p": 2.0})
+    monkeypatch.setitem(SCHEMA, "body.lp", entry)
+    gp.save(gp.GibbsPrior(body), saved)
+    assert contents(saved)["body", "fields", "body", "fields", "size"] == 2
+    rewritten(saved, lambda m, _: m["prior"]["body"]["fields"]["body"]["fields"].pop("p"))
+    assert_identical(gp.load(saved).body, body)
+
+
 def test_every_class_that_a_prior_can_hold_is_tagged_or_listed_as_unsavable():
     classes = {
         kind
         for module in pkgutil.walk_packages(gp.__path__, "gibbsprior.")
-        if module.name.split(".")[1] in ("operators", "samplers", "bodies", "learning")
+        if module.name.split(".")[1] in ("operators", "structure", "bodies", "projection")
         for kind in vars(importlib.import_module(module.name)).values()
         if inspect.isclass(kind) and issubclass(kind, eqx.Module) and kind is not eqx.Module
     }
     held = [
         getattr(inspect.getmodule(base), name, None)
-        for tag in tags.TAGS
-        for base in tags.class_of(tag).__mro__
+        for entry in SCHEMA.values()
+        for base in entry.kind.__mro__
         for name in re.findall(r"\w+", str(list(inspect.get_annotations(base).values())))
     ]
     roots = tuple(kind for kind in classes if any(kind is other for other in held))
     assert {gp.StarBody, gp.operators.Operator} <= set(roots)
     bases = {base for kind in classes for base in kind.__bases__}
-    paths = {
-        f"{kind.__module__}.{kind.__name__}".removeprefix("gibbsprior.")
-        for kind in classes - bases
-        if issubclass(kind, roots)
-    }
-    assert paths - set(tags.TAGS.values()) - set(tags.UNSAVABLE) == set()
+    final = {kind for kind in classes - bases if issubclass(kind, roots)}
+    untagged = final - {entry.kind for entry in SCHEMA.values()}
+    assert {kind.__name__ for kind in untagged if kind.__name__[0] != "_"} == set(UNSAVABLE)
 
 
-def test_a_projection_that_keeps_a_numpyro_distribution_is_saved(tmp_path):
-    prior = gp.project(dist.LogNormal(np.zeros(1), 0.5))
-    gp.save(prior, tmp_path / "prior.npz")
-    points = points_for(prior)
-    np.testing.assert_allclose(gp.load(tmp_path / "prior.npz").gauges(points), prior.gauges(points))
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("x64", ["0", "1"])
 def test_a_new_process_reads_the_same_parameters(saved, x64):
     script = "import sys, gibbsprior as gp; gp.save(gp.load(sys.argv[1]), sys.argv[2])"
@@ -125,6 +163,19 @@ def test_a_failed_write_leaves_the_old_file(saved, monkeypatch):
     assert list(saved.parent.iterdir()) == [saved]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX links and permissions")
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_a_save_follows_a_link_and_keeps_the_permissions(saved, mode):
+    (link := saved.parent / "elsewhere" / "link").parent.mkdir()
+    link.symlink_to("../prior.npz")
+    saved.chmod(mode)
+    gp.save(gp.GibbsPrior(gp.LpBall(5, 1)), link)
+    assert link.is_symlink()
+    assert (gp.load(saved).body.dim, saved.stat().st_mode & 0o777) == (5, mode)
+    with pytest.raises(OSError, match="not an ordinary file"):
+        gp.save(gp.load(saved), link.parent)
+
+
 def test_a_truncated_or_altered_file_is_a_clear_error(saved):
     whole = saved.read_bytes()
     middle = whole.index(b"body.ellipsoid")
@@ -144,6 +195,7 @@ def test_a_truncated_or_altered_file_is_a_clear_error(saved):
     ("change", "message"),
     [
         (lambda m, _: m.update(version=2), "version 2.*Upgrade"),
+        (lambda m, _: m.update(kind="prior.unheard_of"), "unheard_of.*Upgrade"),
         (lambda m, _: m["prior"]["body"].update(type="collections.Counter"), "does not know"),
         (lambda m, _: m["prior"]["body"]["fields"].update(tilt=1), "tilt.*Upgrade"),
         (lambda m, _: m["prior"]["body"]["fields"].pop("operator"), "lacks 'operator'"),
