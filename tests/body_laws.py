@@ -13,7 +13,7 @@ from tolerances import assert_follows, assert_mean, assert_within_errors
 
 from gibbsprior import GibbsPrior, LinearImage, Preimage
 from gibbsprior.core.precision import map_rows
-from gibbsprior.gauges.rounding import gauges_in_blocks, rounding_factor
+from gibbsprior.gauges.rounding import BLOCK_ROWS, gauges_and_gradients, rounding_factor
 from gibbsprior.structure.unions import EllipsoidUnion
 
 SEEDS = st.integers(0, 2**16)
@@ -21,9 +21,13 @@ POWERS_OF_TEN = st.floats(-20, 20)
 FEW = settings(max_examples=5)
 
 
-def gauges(body, x):
+def with_gradients(body, x):
     """In blocks of one size, so that all the laws share one compilation."""
-    return gauges_in_blocks(body, np.asarray(x, float))[0]
+    return gauges_and_gradients(body, np.asarray(x, float), BLOCK_ROWS)
+
+
+def gauges(body, x):
+    return with_gradients(body, x)[0]
 
 
 def points(body, count=32, seed=0):
@@ -67,13 +71,13 @@ def homogeneity(body):
 def gradient_matches_differences(body):
     x, v = typical_points(body, 64).reshape(2, 32, -1)
     differences = (gauges(body, x + 1e-5 * v) - gauges(body, x - 1e-5 * v)) / 2e-5
-    slopes = (gauges_in_blocks(body, x)[1] * v).sum(axis=1)
+    slopes = (with_gradients(body, x)[1] * v).sum(axis=1)
     np.testing.assert_allclose(slopes, differences, atol=1e-4)
 
 
 def finite_at_zeros(body):
     masks = np.concatenate([np.tri(body.dim, k=-1), np.eye(body.dim)])
-    values, gradients = gauges_in_blocks(body, np.stack([masks, masks * points(body, 1)]))
+    values, gradients = with_gradients(body, np.stack([masks, masks * points(body, 1)]))
     assert values[0, 0] == 0
     assert np.isfinite(values).all()
     assert np.isfinite(gradients).all()
@@ -94,7 +98,7 @@ def normalisation(body):
 
 def draws_follow_the_density(body):
     x = np.array(GibbsPrior(body).sample(jax.random.key(0), (2000,)), float).reshape(2000, -1)
-    values, gradients = gauges_in_blocks(body, x)
+    values, gradients = with_gradients(body, x)
     assert_follows(values, stats.gamma(body.dim).cdf)
     # Integrating by parts gives E[x ∇‖x‖ᵀ] = I, which tests the directions.
     assert_mean(x[:, :, None] * gradients[:, None, :], np.eye(body.dim))

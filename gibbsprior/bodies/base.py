@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +14,14 @@ import numpy as np
 
 from gibbsprior.bodies.programs import Program
 from gibbsprior.core.checks import integer, positive
-from gibbsprior.core.devices import piece_entries
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import BLOCK_ENTRIES, Array, in_float64, map_rows, to_jax
 from gibbsprior.core.verdict import Verdict
+from gibbsprior.gauges.base import in_blocks
+from gibbsprior.gauges.convexity import general_convexity
+from gibbsprior.gauges.draws import markov_draws
+from gibbsprior.gauges.volume import general_log_volume
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.structure.unions import Structure
 
@@ -45,20 +47,16 @@ class StarBody(eqx.Module):
         """Hook: the default shape of a prior's signals."""
         return (self.dim,)
 
-    def closed_log_volume(self) -> Array | None:
+    def closed_log_volume(self) -> Array | float | None:
         """Hook: log vol(K) by a formula that also works on traced parameters."""
         return None
 
     def measure_log_volume(self, seed: int) -> Estimate:
         """Hook: log vol(K) where there is no formula."""
-        from gibbsprior.gauges.volume import general_log_volume
-
         return general_log_volume(self, seed)
 
     def decide_convexity(self, seed: int) -> Verdict:
         """Hook: the convexity verdict, for a body that knows better than a search."""
-        from gibbsprior.gauges.convexity import general_convexity
-
         return general_convexity(self, seed)
 
     @property
@@ -68,8 +66,6 @@ class StarBody(eqx.Module):
 
     def draw(self, key: Array, count: int) -> Array:
         """Hook: ``count`` points of the density ∝ exp(−‖x‖), of shape (count, dim), in JAX."""
-        from gibbsprior.gauges.draws import markov_draws
-
         return markov_draws(self, key, count)
 
     @property
@@ -136,18 +132,6 @@ def _batched_gauge(body: StarBody, x: jax.Array) -> jax.Array:
     return in_blocks(jax.vmap(body.point_gauge), rows, body).reshape(x.shape[:-1])
 
 
-def in_blocks(function: Callable[[Array], Array], rows: Array, body: StarBody) -> Array:
-    """A JAX function of rows, on as many at a time as the body's gauge has memory for."""
-    # A solver keeps about a matrix for each point, and a block waits for its slowest point.
-    entries = max(body.dim**2, 8192) if body.has_costly_gauge else body.dim
-    blocks = -(-len(rows) // max(piece_entries() // entries, 1))
-    if blocks <= 1:
-        return function(rows)
-    size = -(-len(rows) // blocks)
-    padded = jnp.resize(rows, (blocks, size, *rows.shape[1:]))
-    return jax.lax.collapse(jax.lax.map(function, padded), 0, 2)[: len(rows)]
-
-
 def draws_of(body: StarBody, key: Array, count: int) -> Array:
     """``body.draw``, compiled. Markov draws need the stored body, which remembers their pool."""
     if body.has_independent_draws:
@@ -212,7 +196,7 @@ class Pullback(StarBody):
         return self.operator.shape[1]
 
     @property
-    def is_square(self) -> bool:
+    def _is_square(self) -> bool:
         """Whether this body is a linear image of the other, rather than a section of it."""
         return self.operator.inverse() is not None
 
@@ -225,12 +209,12 @@ class Pullback(StarBody):
         gauges = [self.body.gauge_rows(self.operator.apply_rows(block)) for block in blocks]
         return np.concatenate(gauges).reshape(x.shape[:-1])
 
-    def closed_log_volume(self) -> Array | None:
-        inner = self.body.closed_log_volume() if self.is_square else None
+    def closed_log_volume(self) -> Array | float | None:
+        inner = self.body.closed_log_volume() if self._is_square else None
         return None if inner is None else inner - self.operator.log_abs_det()
 
     def measure_log_volume(self, seed: int) -> Estimate:
-        if self.is_square:
+        if self._is_square:
             return self.body.log_volume(seed) - self.operator.log_abs_det()
         return super().measure_log_volume(seed)
 
@@ -245,7 +229,7 @@ class Pullback(StarBody):
 
     @property
     def has_independent_draws(self) -> bool:
-        return self.is_square and self.body.has_independent_draws
+        return self._is_square and self.body.has_independent_draws
 
     @property
     def has_costly_gauge(self) -> bool:

@@ -37,4 +37,4 @@ class FilterBody(ImageBody):
         return self.operator.filters
 
     def resized(self, shape: tuple[int, ...]) -> FilterBody:
-        return FilterBody(self.filters, self.checked_shape(shape))
+        return FilterBody(self.filters, self._checked_shape(shape))

@@ -31,6 +31,8 @@ class HomogeneousFlow(StarBody):
     inputs: Array
     outputs: Array
 
+    has_independent_draws = True
+
     def __init__(self, linears: Any, inputs: Any, outputs: Any) -> None:
         self.linears = real_array("linears", linears, 3)
         self.inputs = real_array("inputs", inputs, 3)
@@ -59,10 +61,6 @@ class HomogeneousFlow(StarBody):
     def closed_log_volume(self) -> Array:
         xp = jnp if isinstance(self.linears, jax.Array) else np
         return LpBall(self.dim, 2).closed_log_volume() - xp.linalg.slogdet(self.linears)[1].sum()
-
-    @property
-    def has_independent_draws(self) -> bool:
-        return True
 
     def draw(self, key: Array, count: int) -> Array:
         def undo(points: Array, weights: tuple[Array, Array, Array]) -> tuple[Array, None]:

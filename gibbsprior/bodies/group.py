@@ -40,8 +40,8 @@ class Gather(Operator):
         is_permutation = self.output_shape == self.input_shape
         return Gather(self.indices.argsort(), self.input_shape) if is_permutation else None
 
-    def log_abs_det(self) -> float:
-        return 0.0
+    def log_abs_det(self) -> Array:
+        return np.zeros(())
 
 
 def group_norm(norm: GroupSum, x: Array) -> Array:

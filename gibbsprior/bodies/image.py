@@ -11,10 +11,9 @@ class ImageBody(Pullback):
 
     @property
     def signal_shape(self) -> tuple[int, ...]:
-        """The shape of a signal."""
         return self.operator.input_shape
 
-    def checked_shape(self, shape: Any) -> tuple[int, ...]:
+    def _checked_shape(self, shape: Any) -> tuple[int, ...]:
         """A shape that this body can be resized to."""
         shape = shape_tuple("shape", shape)
         if len(shape) != len(self.signal_shape):

@@ -37,7 +37,7 @@ class Preimage(Pullback):
         self.body, self.operator = body, operator
 
     def measure_log_volume(self, seed: int) -> Estimate:
-        structure = None if self.is_square or self.dim > HULL_LIMIT else self.structure()
+        structure = None if self._is_square or self.dim > HULL_LIMIT else self.structure()
         if isinstance(structure, GroupSum) and structure.count == structure.operator.shape[0]:
             Q, R = np.linalg.qr(structure.operator.dense())
             if (cones := triangulate(l1_section_vertices(Q))) is not None:

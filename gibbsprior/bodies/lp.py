@@ -8,13 +8,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtr
 
 from gibbsprior.bodies.base import StarBody, with_gibbs_radii
 from gibbsprior.bodies.programs import GroupBarrier, LinearProgram, Program, power_program
 from gibbsprior.core.checks import integer
 from gibbsprior.core.precision import Array
 from gibbsprior.core.verdict import Verdict
+from gibbsprior.numerics.gamma import gamma_draws
 from gibbsprior.operators.base import Scaling
 from gibbsprior.structure.groups import GroupSum
 from gibbsprior.structure.unions import Structure
@@ -31,13 +31,13 @@ def exponent(p: Any) -> float:
 
 def factored(x: Array) -> tuple[Array, Array]:
     """The size of x's largest entry, as a constant, and x over it, whose powers cannot overflow."""
-    largest = jax.lax.stop_gradient(abs(x).max())
+    largest = jax.lax.stop_gradient(jnp.abs(x).max())
     return largest, x / jnp.where(largest == 0, 1, largest)
 
 
 def lp_norm(x: Array, p: float) -> Array:
     """‖x‖_p of one vector, with no overflow and a finite gradient at zero entries."""
-    sizes = abs(x)
+    sizes = jnp.abs(x)
     if p == 1:
         return sizes.sum()
     if p == math.inf:
@@ -48,29 +48,13 @@ def lp_norm(x: Array, p: float) -> Array:
     return largest * jnp.where(largest == 0, 1, total) ** (1 / p)
 
 
-def _log_gamma_draws(key: Array, a: float, shape: tuple[int, ...]) -> Array:
-    """Logs of Gamma(a) draws for a ≥ 1, by Marsaglia and Tsang's method.
-
-    ``jax.random.gamma`` splits keys for each entry, which makes it far slower to compile and run.
-    """
-    d = a - 1 / 3
-
-    def retry(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        index, logs = state
-        x, other = jax.random.normal(jax.random.fold_in(key, index), (2, *shape))
-        log_v = 3 * jnp.log1p(x / math.sqrt(9 * d))
-        is_accepted = jnp.log(ndtr(other)) < x * x / 2 + d * (log_v - jnp.expm1(log_v))
-        return index + 1, jnp.where(jnp.isnan(logs) & is_accepted, log_v + math.log(d), logs)
-
-    start = jnp.array(0), jnp.full(shape, jnp.nan, float)
-    return jax.lax.while_loop(lambda state: jnp.isnan(state[1]).any(), retry, start)[1]
-
-
 class LpBall(StarBody):
     """The set ‖x‖_p ≤ 1 in ``dim`` dimensions, for 0 < p ≤ ∞. It is convex when p ≥ 1."""
 
     dim: int = eqx.field(static=True)
     p: float = eqx.field(static=True)
+
+    has_independent_draws = True
 
     def __init__(self, dim: int, p: float) -> None:
         self.dim = integer("dim", dim)
@@ -99,10 +83,6 @@ class LpBall(StarBody):
         reason = f"ℓ{self.p:g} has p < 1, so the midpoint of two of the body's tips lies outside it"
         return Verdict(False, True, reason, (a, b))
 
-    @property
-    def has_independent_draws(self) -> bool:
-        return True
-
     def draw(self, key: Array, count: int) -> Array:
         first, second, third = jax.random.split(key, 3)
         shape = (count, self.dim)
@@ -113,7 +93,7 @@ class LpBall(StarBody):
         # Uniform(−1, 1)·Gamma(1 + 1/p)^(1/p) has the density ∝ exp(−|z|^p).
         points = jax.random.uniform(first, shape, minval=-1, maxval=1)
         if self.p < math.inf:
-            logs = _log_gamma_draws(third, 1 + 1 / self.p, shape) / self.p
+            logs = jnp.log(gamma_draws(third, 1 / self.p, shape)) / self.p
             points *= jnp.exp(logs - logs.max(axis=1, keepdims=True))
         return with_gibbs_radii(self, second, points)
 

@@ -1,8 +1,5 @@
 """The bodies that a union or a radial mean combines."""
 
-from __future__ import annotations
-
-import abc
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,51 +11,13 @@ import numpy as np
 from gibbsprior.bodies.base import StarBody, require_body
 from gibbsprior.bodies.linear import Ellipsoid, ellipsoid_whitener
 from gibbsprior.bodies.lp import LpBall, lp_norm
-from gibbsprior.bodies.programs import waiting_for
 from gibbsprior.core.checks import is_traced
+from gibbsprior.core.lapack import waiting_for
 from gibbsprior.core.precision import Array
 from gibbsprior.gauges.rounding import rounding_factor
 
 
-class Parts(eqx.Module):
-    """Bodies of one dimension, evaluated together."""
-
-    @abc.abstractmethod
-    def separately(self) -> tuple[StarBody, ...]:
-        """Each part as a body."""
-
-    @abc.abstractmethod
-    def gauges(self, x: Array) -> Array:
-        """Each part's gauge of one point."""
-
-    @abc.abstractmethod
-    def closed_log_volumes(self) -> Array | None:
-        """Each part's log volume, if all have a formula."""
-
-    @abc.abstractmethod
-    def directions(self, key: Array, choices: Array) -> Array:
-        """For each index in ``choices``, a point in the direction of a draw of that part."""
-
-    @abc.abstractmethod
-    def factors(self) -> np.ndarray:
-        """For each part, the matrix (or its diagonal) of an ellipsoid of about its shape."""
-
-    @property
-    @abc.abstractmethod
-    def shape(self) -> tuple[int, int]:
-        """The number of parts and their dimension."""
-
-    @property
-    @abc.abstractmethod
-    def has_independent_draws(self) -> bool:
-        """Whether ``directions`` is exact."""
-
-    def stacked_whiteners(self) -> Array | None:
-        """The W_i of the gauges ‖W_i x‖₂, if every part is an ellipsoid."""
-        return None
-
-
-class Assorted(Parts):
+class Assorted(eqx.Module):
     """Bodies of any kinds."""
 
     bodies: tuple[StarBody, ...]
@@ -70,10 +29,10 @@ class Assorted(Parts):
         return gauges_in_turn(self.bodies, x)
 
     def closed_log_volumes(self) -> Array | None:
-        volumes = [body.closed_log_volume() for body in self.bodies]
-        return None if any(volume is None for volume in volumes) else _stack(volumes)
+        return _stack([body.closed_log_volume() for body in self.bodies])
 
     def directions(self, key: Array, choices: Array) -> Array:
+        """For each index in ``choices``, a point in the direction of a draw of that part."""
         points = jnp.zeros((len(choices), self.shape[1]))
         for index, body in enumerate(self.bodies):
             drawn = body.draw(jax.random.fold_in(key, index), len(choices))
@@ -81,6 +40,7 @@ class Assorted(Parts):
         return points
 
     def factors(self) -> np.ndarray:
+        """For each part, the matrix (or its diagonal) of an ellipsoid of about its shape."""
         return np.stack([rounding_factor(body) for body in self.bodies])
 
     @property
@@ -92,12 +52,14 @@ class Assorted(Parts):
         return all(body.has_independent_draws for body in self.bodies)
 
 
-class Ellipsoids(Parts):
+class Ellipsoids(eqx.Module):
     """Ellipsoids in stacked arrays, so that the compiled code does not grow with their number."""
 
-    whiteners: Array
-    matrices: Array
+    whiteners: np.ndarray
+    matrices: np.ndarray
     log_determinants: Array
+
+    has_independent_draws = True
 
     def separately(self) -> tuple[StarBody, ...]:
         return tuple(Ellipsoid(matrix) for matrix in self.matrices)
@@ -122,14 +84,11 @@ class Ellipsoids(Parts):
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.whiteners.shape[:2]
+        return len(self.whiteners), self.whiteners.shape[1]
 
-    @property
-    def has_independent_draws(self) -> bool:
-        return True
 
-    def stacked_whiteners(self) -> Array:
-        return self.whiteners
+Parts = Assorted | Ellipsoids
+"""Bodies of one dimension, evaluated together. ``shape`` is their number and that dimension."""
 
 
 def gauges_in_turn(bodies: Iterable[StarBody], x: Array) -> Array:
@@ -154,13 +113,15 @@ def same_dimension(bodies: Any) -> tuple[StarBody, ...]:
 def as_parts(bodies: Any) -> Parts:
     """The bodies, stacked if all are ellipsoids."""
     bodies = same_dimension(bodies)
-    whiteners = [ellipsoid_whitener(body) for body in bodies]
-    if any(whitener is None for whitener in whiteners):
+    whiteners = _stack([ellipsoid_whitener(body) for body in bodies])
+    if whiteners is None:
         return Assorted(bodies)
-    stacked = _stack(whiteners)
-    linalg = stacked.__array_namespace__().linalg
-    return Ellipsoids(stacked, linalg.inv(stacked), -linalg.slogdet(stacked)[1])
+    linalg = whiteners.__array_namespace__().linalg
+    return Ellipsoids(whiteners, linalg.inv(whiteners), -linalg.slogdet(whiteners)[1])
 
 
-def _stack(arrays: list[Array]) -> Array:
-    return jnp.stack(arrays) if is_traced(arrays) else np.array(arrays, float)
+def _stack(arrays: list[Array | float | None]) -> np.ndarray | None:
+    """The arrays as one, unless any is missing."""
+    if any(array is None for array in arrays):
+        return None
+    return (jnp if is_traced(arrays) else np).array(arrays, float)

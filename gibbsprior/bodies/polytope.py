@@ -41,7 +41,7 @@ class Faceted(Triangulated):
 
 def image_under(Q: Array, program: Program) -> StarBody:
     """The image of the program's unit ball, by its facets if it is a polytope with few."""
-    vertices = None if is_traced(Q) else program.vertices(Q)
+    vertices = None if is_traced(Q) else program.vertices(np.asarray(Q))
     normals = None if vertices is None else polar(vertices)
     if normals is None or len(normals) > _MOST_NORMALS:
         return Shadow(program, Q)

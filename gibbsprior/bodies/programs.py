@@ -1,15 +1,12 @@
 """The convex programs min{‖z‖ : Qz = x}, for a Q with orthonormal rows, solved in JAX.
 
-Each call to LAPACK here needs the result of the one before. Under ``vmap``, two that are free to
-run at once can deadlock XLA's CPU threads.
+Each call to LAPACK here needs the result of the one before, as ``core.lapack`` requires.
 """
-
-from __future__ import annotations
 
 import abc
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,12 +14,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import cho_factor, cho_solve
 
+from gibbsprior.core.lapack import waiting_for
 from gibbsprior.core.precision import Array
-
-if TYPE_CHECKING:
-    from gibbsprior.bodies.base import StarBody
+from gibbsprior.gauges.base import Gauge
 
 _MOST_ITERATIONS = 200
+
+_State = tuple[Array, ...]
+"""A solver's iteration count, its variables, and whether it should go on."""
 
 
 class Solution(NamedTuple):
@@ -64,7 +63,7 @@ class LinearProgram(Program):
         def longest(point: Array, change: Array) -> Array:
             return 1 / jnp.maximum((-change / point).max(), 1)
 
-        def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def iterate(state: _State) -> _State:
             index, z, slack, y, _ = state
             factor = _factored((Q * (z / slack).sum(axis=0)) @ Q.T)
 
@@ -84,10 +83,10 @@ class LinearProgram(Program):
             return index + 1, z, slack, y, is_sound & ((z * slack).sum() > tolerance * z.sum())
 
         least = x @ Q
-        z = jnp.maximum(signs * least, 0) + abs(least).mean()
-        start = (jnp.array(0), z, jnp.ones_like(z), jnp.zeros_like(x), jnp.array(True))
-        _, z, _, y, _ = jax.lax.while_loop(_is_running, iterate, start)
-        return Solution(x @ y, combined(z), y)
+        z = jnp.maximum(signs * least, 0) + jnp.abs(least).mean()
+        start: _State = jnp.array(0), z, jnp.ones_like(z), jnp.zeros_like(x), jnp.array(True)
+        _, parts, _, y, _ = jax.lax.while_loop(_is_running, iterate, start)
+        return Solution(x @ y, combined(parts), y)
 
 
 class Penalty(eqx.Module):
@@ -100,8 +99,8 @@ class Penalty(eqx.Module):
 
     def expanded(self, s: Array, directions: Array) -> tuple[Array, Array, Array]:
         """The value, the gradient, and the Hessian times each row of ``directions``."""
-        (height, slope), change = jax.linearize(jax.value_and_grad(self), s)
-        return height, slope, jax.vmap(change)(directions)[1]
+        (value, slope), change = jax.linearize(jax.value_and_grad(self), s)
+        return value, slope, jax.vmap(change)(directions)[1]
 
 
 class GroupBarrier(Penalty):
@@ -127,10 +126,10 @@ class SpectralBarrier(Penalty):
         G = cho_solve((root, True), jnp.eye(len(S), dtype=s.dtype))
         P = G @ S
         moved = jnp.einsum("kij,lj->kil", V, S)
-        bent = jnp.einsum("mi,kij->kmj", G, V + (moved + moved.mT) @ P)
-        flat = (A if self.shape[0] <= self.shape[1] else A.mT for A in (P, bent))
-        slope, bent = (2 * A.reshape(*A.shape[:-2], -1) for A in flat)
-        return -2 * jnp.log(jnp.diag(root)).sum(), slope, bent
+        products = jnp.einsum("mi,kij->kmj", G, V + (moved + moved.mT) @ P)
+        flat = (A if self.shape[0] <= self.shape[1] else A.mT for A in (P, products))
+        slope, products = (2 * A.reshape(*A.shape[:-2], -1) for A in flat)
+        return -2 * jnp.log(jnp.diag(root)).sum(), slope, products
 
     def _wide(self, s: Array) -> Array:
         S = s.reshape(s.shape[:-1] + self.shape)
@@ -144,7 +143,7 @@ class SpectralBarrier(Penalty):
 class HalfSquare(Penalty):
     """Half the square of the gauge of a ball that has two derivatives."""
 
-    ball: StarBody
+    ball: Gauge
 
     is_barrier = False
 
@@ -152,10 +151,10 @@ class HalfSquare(Penalty):
         return self.ball.point_gauge(s) ** 2 / 2
 
     def expanded(self, s: Array, directions: Array) -> tuple[Array, Array, Array]:
-        height, slope = jax.value_and_grad(self)(s)
+        value, slope = jax.value_and_grad(self)(s)
         # Singular values that tie exactly have no second derivative in JAX.
         nudge = math.sqrt(jnp.finfo(s.dtype).eps) * jnp.sin(jnp.arange(len(s)) ** 2 + 1.0)
-        return height, slope, super().expanded(waiting_for(height, s) + nudge, directions)[2]
+        return value, slope, super().expanded(waiting_for(value, s) + nudge, directions)[2]
 
 
 class NewtonProgram(Program):
@@ -177,45 +176,48 @@ class NewtonProgram(Program):
         return Solution(value, value * (basis @ u), Q @ normal / u[0])
 
     def _farthest(self, B: Array, c: Array) -> tuple[Array, Array]:
-        """The u that maximises c·u with Bu in the ball, and the normal g there with Bᵀg = c."""
+        """The u that maximises c·u with Bu in the ball, and the normal g there with Bᵀg = c.
+
+        It minimises penalty(Bu) − t·c·u. Under a barrier, t grows along the central path.
+        """
         eps, is_barrier = jnp.finfo(c.dtype).eps, self.penalty.is_barrier
 
-        def iterate(state: tuple[Array, ...]) -> tuple[Array, ...]:
-            index, u, pull, normal, _ = state
-            height, slope, bent = self.penalty.expanded(B @ u, B.T)
-            residual = pull * c - slope @ B
+        def iterate(state: _State) -> _State:
+            index, u, t, normal, _ = state
+            value, slope, products = self.penalty.expanded(B @ u, B.T)
+            residual = t * c - slope @ B
             # A high power is flat in most directions, so damp the step while far from the answer.
             damping = 0 if is_barrier else 0.1 * jnp.linalg.norm(residual) / jnp.linalg.norm(u)
-            step = cho_solve(_factored(bent @ B + damping * jnp.eye(len(u))), residual)
+            step = cho_solve(_factored(products @ B + damping * jnp.eye(len(u))), residual)
             decrement = residual @ step
             # Closer than this, a line search would compare only rounding errors.
-            is_near = decrement < (0.2 if is_barrier else 1e3 * eps * height)
+            is_near = decrement < (0.2 if is_barrier else 1e3 * eps * value)
 
             def is_too_long(length: Array) -> Array:
-                rise = self.penalty(B @ (u + length * step)) - height - length * pull * (c @ step)
-                is_enough = (rise <= -0.1 * length * decrement) | (is_near & jnp.isfinite(rise))
+                change = self.penalty(B @ (u + length * step)) - value - length * t * (c @ step)
+                is_enough = (change <= -0.1 * length * decrement) | (is_near & jnp.isfinite(change))
                 # Under vmap, a point that has finished must not hold up the others.
                 return ~is_enough & (length > eps) & _is_running(state)
 
-            length = jax.lax.while_loop(is_too_long, lambda length: length / 2, jnp.ones_like(pull))
+            length = jax.lax.while_loop(is_too_long, lambda length: length / 2, jnp.ones_like(t))
             is_sound = (length > eps) & jnp.isfinite(decrement)
             u = jnp.where(is_sound, u + length * step, u)
-            normal = jnp.where(is_sound & is_near, (slope + step @ bent) / pull, normal)
+            normal = jnp.where(is_sound & is_near, (slope + step @ products) / t, normal)
             if is_barrier:
-                gap = len(B) / abs(pull * (c @ u))
+                gap = len(B) / abs(t * (c @ u))
                 # This near the boundary, rounding can keep a point from ever being centred.
                 index = jnp.where(gap < eps**0.6, jnp.maximum(index, _MOST_ITERATIONS - 12), index)
                 is_done = is_near & (gap < eps**0.7)
-                return index + 1, u, pull * jnp.where(is_near, 8, 1), normal, is_sound & ~is_done
-            return index + 1, u, pull, jnp.where(is_near, normal, slope), is_sound & ~is_near
+                return index + 1, u, t * jnp.where(is_near, 8, 1), normal, is_sound & ~is_done
+            return index + 1, u, t, jnp.where(is_near, normal, slope), is_sound & ~is_near
 
         first = jnp.zeros_like(c) if is_barrier else c
-        start = (jnp.array(0), first, jnp.ones((), c.dtype), B @ c, jnp.array(True))
+        start: _State = jnp.array(0), first, jnp.ones((), c.dtype), B @ c, jnp.array(True)
         _, u, _, normal, _ = jax.lax.while_loop(_is_running, iterate, start)
         return u if is_barrier else u / jnp.sqrt(2 * self.penalty(B @ u)), normal
 
 
-def power_program(p: float, barrier: Penalty, ball_with: Callable[[float], StarBody]) -> Program:
+def power_program(p: float, barrier: Penalty, ball_with: Callable[[float], Gauge]) -> Program:
     """The program of a p-norm, given the barrier of its ∞-ball and its ball for any exponent."""
     if p in (1, math.inf):
         return NewtonProgram(barrier, is_dual=p == 1)
@@ -223,12 +225,7 @@ def power_program(p: float, barrier: Penalty, ball_with: Callable[[float], StarB
     return NewtonProgram(HalfSquare(ball_with(max(p, p / (p - 1)))), is_dual=p < 2)
 
 
-def waiting_for(result: Array, x: Array) -> Array:
-    """x, which compiled code cannot use until ``result`` is known."""
-    return x + 0 * jax.lax.stop_gradient(jnp.minimum(result, 1))
-
-
-def _is_running(state: tuple[Array, ...]) -> Array:
+def _is_running(state: _State) -> Array:
     return (state[0] < _MOST_ITERATIONS) & state[-1]
 
 

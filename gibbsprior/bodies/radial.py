@@ -14,20 +14,22 @@ from scipy import special
 
 from gibbsprior.bodies.base import StarBody, with_gibbs_radii
 from gibbsprior.bodies.lp import lp_norm
-from gibbsprior.bodies.parts import Parts, as_parts
+from gibbsprior.bodies.parts import Ellipsoids, Parts, as_parts
 from gibbsprior.core.checks import is_traced, positive, real_array
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import BLOCK_ENTRIES, Array, to_jax
 from gibbsprior.core.verdict import Verdict
 from gibbsprior.gauges.convexity import general_convexity
-from gibbsprior.gauges.draws import traced_log_volume
 from gibbsprior.gauges.quadrature import QUADRATURE_LIMIT, quadrature_log_volume
 from gibbsprior.gauges.rounding import DENSE_LIMIT
+from gibbsprior.gauges.volume import annealed_body
 
 _VOLUME_DRAWS = 2**15
 _VOLUME_ERROR = 5e-4
 _WIDEST_WEIGHTS = math.log(64)
+
+_Rejection = tuple[jax.Array, jax.Array, jax.Array]
 
 
 class PowerSum(StarBody):
@@ -54,7 +56,7 @@ class PowerSum(StarBody):
         return _separately(self.parts)
 
     @property
-    def log_scales(self) -> Array:
+    def _log_scales(self) -> Array:
         """The log of each s_i."""
         return np.zeros(self.parts.shape[0])
 
@@ -67,7 +69,7 @@ class PowerSum(StarBody):
         volumes = self.parts.closed_log_volumes() if is_sum else None
         if volumes is None:
             return None
-        volumes = volumes + self.dim * self.log_scales
+        volumes = volumes + self.dim * self._log_scales
         return jax.nn.logsumexp(volumes) if is_traced(volumes) else special.logsumexp(volumes)
 
     def measure_log_volume(self, seed: int) -> Estimate:
@@ -81,7 +83,7 @@ class PowerSum(StarBody):
             values, errors = np.array([[e.value, e.stderr] for e in known]).T
         else:
             values, errors = np.asarray(closed), np.zeros(len(closed))
-        values = values + self.dim * self.log_scales
+        values = values + self.dim * self._log_scales
         # The parts share a seed, so their errors may be correlated.
         total = Estimate(
             special.logsumexp(values), special.softmax(values) @ errors, "sum of estimated volumes"
@@ -93,12 +95,12 @@ class PowerSum(StarBody):
             return self.bodies[0].convexity(seed)
         if self.dim > DENSE_LIMIT:
             return general_convexity(self, seed)
-        factors = self.parts.factors() * np.exp(self.log_scales)[:, None, None]
+        factors = self.parts.factors() * np.exp(self._log_scales)[:, None, None]
         by_size = factors[np.argsort(-np.linalg.slogdet(factors)[1])]
         # Two ellipsoids cross most sharply in the plane of their extreme relative axes.
         pairs = list(itertools.islice(itertools.combinations(by_size, 2), 32))
         axes, ratios, _ = np.linalg.svd([np.linalg.solve(*pair) for pair in pairs])
-        if self.parts.stacked_whiteners() is not None and len(pairs) >= len(factors) - 1:
+        if isinstance(self.parts, Ellipsoids) and len(pairs) >= len(factors) - 1:
             against_largest = ratios[: len(factors) - 1]
             nested = self.power == math.inf and against_largest.max() <= 1 + 1e-13
             if nested or np.allclose(against_largest, against_largest[:, :1], rtol=1e-13, atol=0):
@@ -113,7 +115,7 @@ class PowerSum(StarBody):
 
     @property
     def has_costly_gauge(self) -> bool:
-        is_stacked = self.parts.stacked_whiteners() is not None
+        is_stacked = isinstance(self.parts, Ellipsoids)
         return not is_stacked and any(body.has_costly_gauge for body in self.bodies)
 
     def draw(self, key: Array, count: int) -> Array:
@@ -126,22 +128,22 @@ class PowerSum(StarBody):
     def _draw_from_parts(self, key: Array, count: int) -> Array:
         volumes = self.parts.closed_log_volumes()
         if volumes is None:
-            volumes = jnp.array([traced_log_volume(body) for body in self.bodies])
-        volumes = volumes + self.dim * self.log_scales
-        key, radius_key = jax.random.split(key)
+            volumes = jnp.array([_log_volume_value(body) for body in self.bodies])
+        volumes = volumes + self.dim * self._log_scales
+        first_key, radius_key = jax.random.split(key)
         if self.power == self.dim:
-            return with_gibbs_radii(self, radius_key, self._propose(key, volumes, count)[0])
+            return with_gibbs_radii(self, radius_key, self._propose(first_key, volumes, count)[0])
 
-        def add_accepted(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        def add_accepted(state: _Rejection) -> _Rejection:
             key, kept, filled = state
             key, proposal_key, uniform_key = jax.random.split(key, 3)
             points, log_weights = self._propose(proposal_key, volumes, count)
-            chances = jnp.exp(log_weights - max(self._extreme_log_weight, 0))
-            accepted = ~(jax.random.uniform(uniform_key, (count,)) > chances)
+            acceptances = jnp.exp(log_weights - max(self._extreme_log_weight, 0))
+            accepted = ~(jax.random.uniform(uniform_key, (count,)) > acceptances)
             places = jnp.where(accepted, filled + jnp.cumsum(accepted) - 1, count)
             return key, kept.at[places].set(points, mode="drop"), filled + accepted.sum()
 
-        start = (key, jnp.zeros((count, self.dim)), jnp.array(0))
+        start: _Rejection = (first_key, jnp.zeros((count, self.dim)), jnp.array(0))
         _, points, _ = jax.lax.while_loop(lambda state: state[2] < count, add_accepted, start)
         return with_gibbs_radii(self, radius_key, points)
 
@@ -156,7 +158,7 @@ class PowerSum(StarBody):
 
     def _relative_radii(self, x: Array) -> tuple[Array, Array]:
         """The smallest gauge of the scaled parts, and each s_i ρ_i times that."""
-        gauges = self.parts.gauges(x) * jnp.exp(-self.log_scales)
+        gauges = self.parts.gauges(x) * jnp.exp(-self._log_scales)
         smallest = jax.lax.stop_gradient(gauges.min())
         at_origin = smallest == 0
         return smallest, 1 / jnp.where(at_origin, 1, gauges / jnp.where(at_origin, 1, smallest))
@@ -187,6 +189,17 @@ class PowerSum(StarBody):
             if error < _VOLUME_ERROR:
                 break
         return Estimate(math.log(weights.mean()), error, "importance sampling from the parts")
+
+
+def _log_volume_value(body: StarBody) -> Array | float:
+    """The value of log vol(K), also for a body whose arrays are traced."""
+    if not is_traced(body):
+        with jax.core.eval_context():
+            return body.log_volume().value
+    if (closed := body.closed_log_volume()) is not None:
+        return closed
+    target, population = annealed_body(body, 0)
+    return jax.nn.logmeanexp(population.log_ratios) + target.reference_log_volume()
 
 
 @eqx.filter_jit
@@ -232,5 +245,5 @@ class RadialMean(PowerSum):
             )
 
     @property
-    def log_scales(self) -> Array:
+    def _log_scales(self) -> Array:
         return self.log_weights / self.power

@@ -42,12 +42,12 @@ class SchattenBall(StarBody):
         return math.prod(self.shape)
 
     @property
-    def is_euclidean(self) -> bool:
+    def _is_euclidean(self) -> bool:
         """Whether the gauge is the ℓ2 norm of the entries."""
         return self.p == 2 or min(self.shape) == 1
 
     def point_gauge(self, x: Array) -> Array:
-        if self.is_euclidean:
+        if self._is_euclidean:
             return lp_norm(x, 2)
         values = jnp.linalg.svd(x.reshape(self.shape), compute_uv=False)
         # A small power would blow up the rounding error of a singular value that is zero.
@@ -55,7 +55,7 @@ class SchattenBall(StarBody):
         return lp_norm(jnp.where(values <= floor, 0, values), self.p)
 
     def closed_log_volume(self) -> float | None:
-        if self.is_euclidean:
+        if self._is_euclidean:
             return LpBall(self.dim, 2).closed_log_volume()
         short, long = sorted(self.shape)
         halves = np.arange(short) / 2
@@ -73,14 +73,14 @@ class SchattenBall(StarBody):
 
     def measure_log_volume(self, seed: int) -> Estimate:
         target, population = _annealed_values(self, seed)
-        log_gaussian = self.dim * (math.log(2 * math.pi) / 2 + math.log(target.rate))
+        log_gaussian = self.dim * (math.log(2 * math.pi) / 2 + math.log(float(target.rate)))
         return log_ratio_of(population) + (log_gaussian - math.lgamma(self.dim + 1))
 
     def closed_radii(self) -> tuple[float, float]:
         return LpBall(min(self.shape), self.p).closed_radii()
 
     def decide_convexity(self, seed: int) -> Verdict:
-        if self.p >= 1 or self.is_euclidean:
+        if self.p >= 1 or self._is_euclidean:
             return Verdict(True, True, "the gauge is built on a Schatten norm")
         a, b = np.zeros((2, self.dim))
         a[0] = b[self.shape[1] + 1] = 1
@@ -89,10 +89,10 @@ class SchattenBall(StarBody):
 
     @property
     def has_independent_draws(self) -> bool:
-        return self.is_euclidean
+        return self._is_euclidean
 
     def draw(self, key: Array, count: int) -> Array:
-        if self.is_euclidean:
+        if self._is_euclidean:
             return LpBall(self.dim, 2).draw(key, count)
         return markov_draws(self, key, count, _annealed_values)
 
@@ -103,7 +103,7 @@ class SchattenBall(StarBody):
         return power_program(self.p, barrier, lambda q: SchattenBall(self.shape, q)), None
 
     def structure(self) -> Structure | None:
-        return LpBall(self.dim, 2).structure() if self.is_euclidean else None
+        return LpBall(self.dim, 2).structure() if self._is_euclidean else None
 
 
 class _SingularValues(eqx.Module):
@@ -114,7 +114,7 @@ class _SingularValues(eqx.Module):
 
     shape: tuple[int, ...] = eqx.field(static=True)
     ball: LpBall | None = None
-    rate: Array = None
+    rate: Array | float = 1.0
 
     def __call__(self, values: Array) -> Array:
         # Lebesgue measure has this density in them. It is NaN unless they descend.

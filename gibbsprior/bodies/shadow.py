@@ -6,7 +6,7 @@ import numpy as np
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.hull import Cones, triangulate
-from gibbsprior.bodies.programs import Program, Solution
+from gibbsprior.bodies.programs import Program
 from gibbsprior.core.checks import is_traced
 from gibbsprior.core.precision import Array
 from gibbsprior.core.verdict import Verdict
@@ -36,35 +36,29 @@ class Shadow(Triangulated):
     program: Program
     Q: Array
 
+    has_costly_gauge = True
+
     def __init__(self, program: Program, Q: Array) -> None:
         self.program, self.Q = program, Q
-        self.cones = None if is_traced(Q) else triangulate(program.vertices(Q))
+        self.cones = None if is_traced(Q) else triangulate(program.vertices(np.asarray(Q)))
 
     @property
     def dim(self) -> int:
         return len(self.Q)
 
-    def solve(self, x: Array) -> Solution:
-        """The solution for one point, as constants: no derivative passes through the solver."""
-        Q, x = jax.lax.stop_gradient((jnp.asarray(self.Q, dtype=x.dtype), x))
-        size = abs(x).max()
-        value, z, y = self.program.solve(Q, jnp.where(size == 0, 1, x / size))
-        # The solver's last steps are ill-conditioned, so restore Qz = x.
-        z = size * z
-        return Solution(size * value, z + (x - Q @ z) @ Q, jnp.where(size == 0, 0, y))
-
     def point_gauge(self, x: Array) -> Array:
-        value, z, y = self.solve(x)
+        # No derivative passes through the solver.
+        Q, point = jax.lax.stop_gradient((jnp.asarray(self.Q, dtype=x.dtype), x))
+        size = jnp.abs(point).max()
+        value, z, y = self.program.solve(Q, jnp.where(size == 0, 1, point / size))
+        # The solver's last steps are ill-conditioned, so restore Qz = x.
+        z = size * z + (point - Q @ (size * z)) @ Q
         # The Lagrangian has the gauge's derivatives in both x and Q.
-        slack = y @ (x - self.Q @ z)
-        return value + (slack - jax.lax.stop_gradient(slack))
+        slack = jnp.where(size == 0, 0, y) @ (x - self.Q @ z)
+        return size * value + (slack - jax.lax.stop_gradient(slack))
 
     def decide_convexity(self, seed: int) -> Verdict:
         return Verdict(True, True, "the body is a linear image of a convex body")
-
-    @property
-    def has_costly_gauge(self) -> bool:
-        return True
 
     def as_image(self) -> tuple[Program, Array]:
         return self.program, self.Q
@@ -73,6 +67,6 @@ class Shadow(Triangulated):
 def orthonormal_rows(name: str, M: Array) -> tuple[Operator, Array]:
     """The square T and the Q = T·M with orthonormal rows. A wide M must have full rank."""
     if not is_traced(M):
-        require_full_rank(name, M.T)
+        require_full_rank(name, np.asarray(M).T)
     Q, R = (jnp if is_traced(M) else np).linalg.qr(M.T)
     return invertible(name, R.T).inverse(), Q.T

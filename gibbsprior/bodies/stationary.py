@@ -37,7 +37,7 @@ class StationaryBody(ImageBody):
 
     def resized(self, shape: tuple[int, ...]) -> StationaryBody:
         """The same spectrum as a function of cycles per pixel, interpolated in its logarithm."""
-        pairs = zip(self.signal_shape, self.checked_shape(shape), strict=True)
+        pairs = zip(self.signal_shape, self._checked_shape(shape), strict=True)
         places = np.meshgrid(*(np.arange(new) * old / new for old, new in pairs), indexing="ij")
         logs = ndimage.map_coordinates(np.log(self.spectrum), places, order=1, mode="grid-wrap")
         return StationaryBody(np.exp(logs))

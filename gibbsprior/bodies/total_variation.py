@@ -50,7 +50,7 @@ class TotalVariation(ImageBody):
 
     def resized(self, shape: tuple[int, ...]) -> TotalVariation:
         return TotalVariation(
-            self.checked_shape(shape),
+            self._checked_shape(shape),
             isotropic=self.operator.by_pixel,
             weight=self.weight,
             mean_weight=self.operator.mean_weight,

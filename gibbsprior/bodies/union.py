@@ -1,41 +1,36 @@
 """Unions of bodies, plain and soft."""
 
 import math
-from typing import Any
+from collections.abc import Iterable
 
-from gibbsprior.bodies.parts import as_parts
+from gibbsprior.bodies.base import StarBody
+from gibbsprior.bodies.parts import Ellipsoids, as_parts
 from gibbsprior.bodies.radial import PowerSum
 from gibbsprior.structure.unions import EllipsoidUnion, Structure
 
 
-class Union(PowerSum):
-    """The union of ``bodies``. Its gauge is the smallest of theirs."""
-
-    def __init__(self, bodies: Any) -> None:
+class _Union(PowerSum):
+    def __init__(self, bodies: Iterable[StarBody]) -> None:
         self.parts = as_parts(bodies)
 
-    @property
-    def power(self) -> float:
-        return math.inf
-
     def structure(self) -> Structure | None:
-        whiteners = self.parts.stacked_whiteners()
-        return None if whiteners is None else EllipsoidUnion(whiteners, soft=False)
+        if not isinstance(self.parts, Ellipsoids):
+            return None
+        return EllipsoidUnion(self.parts.whiteners, soft=self.power < math.inf)
 
 
-class SoftUnion(PowerSum):
+class Union(_Union):
+    """The union of ``bodies``. Its gauge is the smallest of theirs."""
+
+    power = math.inf
+
+
+class SoftUnion(_Union):
     """The body with the gauge (Σ a_i^(−d))^(−1/d), where the a_i are the gauges of ``bodies``.
 
     Its volume is the sum of theirs. It contains their union, and approaches it as d grows.
     """
 
-    def __init__(self, bodies: Any) -> None:
-        self.parts = as_parts(bodies)
-
     @property
     def power(self) -> float:
         return self.dim
-
-    def structure(self) -> Structure | None:
-        whiteners = self.parts.stacked_whiteners()
-        return None if whiteners is None else EllipsoidUnion(whiteners, soft=True)

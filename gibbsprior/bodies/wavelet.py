@@ -35,5 +35,5 @@ class WaveletBody(ImageBody):
         return cast(Scaling, self.operator.outer).factor[self.transform.band_sizes.cumsum() - 1]
 
     def resized(self, shape: tuple[int, ...]) -> WaveletBody:
-        transform = Wavelet(self.checked_shape(shape), self.transform.name, self.transform.levels)
+        transform = Wavelet(self._checked_shape(shape), self.transform.name, self.transform.levels)
         return WaveletBody(transform, self.band_weights)

@@ -48,19 +48,21 @@ def to_numpy(tree: T) -> T:
 
 @eqx.filter_jit
 def _map_block(function: Callable[[jax.Array], Any], rows: Array) -> Any:
-    return jax.vmap(function)(rows)
+    return jax.vmap(function)(jnp.asarray(rows))
 
 
 @in_float64
-def map_rows(function: Callable[[jax.Array], Any], x: np.ndarray) -> Any:
+def map_rows(function: Callable[[jax.Array], Any], x: np.ndarray, size: int | None = None) -> Any:
     """Apply a JAX function of one vector along the last axis of ``x``: NumPy in, NumPy out.
 
     Pass a method of a module or a ``jax.tree_util.Partial``, so that its arrays are arguments
-    and the compilation is reused.
+    and the compilation is reused. With a ``size`` for its blocks of rows, one compilation serves
+    any x.
     """
     rows = np.asarray(x, float).reshape(-1, x.shape[-1])
     # Powers of two keep the number of compiled shapes small.
-    size = min(1 << max(len(rows) - 1, 0).bit_length(), 4096, max(BLOCK_ENTRIES // x.shape[-1], 1))
+    size = size or 1 << max(len(rows) - 1, 0).bit_length()
+    size = min(size, 4096, max(BLOCK_ENTRIES // x.shape[-1], 1))
     function = to_jax(function)
     blocks = [
         to_numpy(_map_block(function, np.resize(rows[start : start + size], (size, x.shape[-1]))))

@@ -5,16 +5,14 @@ lie. Circles are scanned for the chords along which the gauge bends least, and g
 then moves and turns those chords to bend it less.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gibbsprior.bodies.base import StarBody
 from gibbsprior.core.verdict import Verdict
-from gibbsprior.gauges.rounding import DENSE_LIMIT, colored, gauges_in_blocks, rounding_factor
+from gibbsprior.gauges.base import Gauge
+from gibbsprior.gauges.rounding import DENSE_LIMIT, colored, gauges_and_gradients, rounding_factor
 
 DECIDED_LIMIT = 3
 """The largest dimension in which the search is dense enough to decide convexity."""
@@ -22,17 +20,17 @@ DECIDED_LIMIT = 3
 _PLAIN_VIOLATION = 1e-5
 
 
-class _Effort(NamedTuple):
+class _Budget(NamedTuple):
     circles: int
     points: int
     block: int
     rounds: int
 
 
-def _effort(dim: int) -> _Effort:
+def _budget(dim: int) -> _Budget:
     if dim <= DECIDED_LIMIT:
-        return _Effort(1, 4096, 1024, 30) if dim == 2 else _Effort(96, 256, 1024, 60)
-    return _Effort(33, 64, 128, 120) if dim <= DENSE_LIMIT else _Effort(3, 16, 16, 20)
+        return _Budget(1, 4096, 1024, 30) if dim == 2 else _Budget(96, 256, 1024, 60)
+    return _Budget(33, 64, 128, 120) if dim <= DENSE_LIMIT else _Budget(3, 16, 16, 20)
 
 
 class _Chords(NamedTuple):
@@ -52,26 +50,26 @@ class _Chords(NamedTuple):
 class _Search:
     """The gauge in the coordinates of the rounding ellipsoid."""
 
-    def __init__(self, body: StarBody, seed: int) -> None:
+    def __init__(self, body: Gauge, seed: int) -> None:
         self.body, self.rng = body, np.random.default_rng(seed)
-        self.factor, self.effort = rounding_factor(body), _effort(body.dim)
+        self.factor, self.budget = rounding_factor(body), _budget(body.dim)
 
     def signals(self, z: np.ndarray) -> np.ndarray:
         return colored(self.factor, z)
 
     def evaluate(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        gauges, slopes = gauges_in_blocks(self.body, self.signals(z), self.effort.block)
+        gauges, slopes = gauges_and_gradients(self.body, self.signals(z), self.budget.block)
         return gauges, colored(self.factor.T, slopes)
 
     def rounding_error(self) -> float:
         """The gauge's relative noise, which shows as a failure of homogeneity."""
-        z = self.rng.standard_normal((self.effort.block // 2, self.body.dim))
+        z = self.rng.standard_normal((self.budget.block // 2, self.body.dim))
         near, far = self.evaluate(np.stack([z, 1.7 * z]))[0]
         return abs(far / (1.7 * near) - 1).max()
 
     def planes(self) -> np.ndarray:
         """Pairs of signals: random ones, and ones on the axes."""
-        count, dim = self.effort.circles, self.body.dim
+        count, dim = self.budget.circles, self.body.dim
         if dim == 2:
             return np.eye(2)[None]
         pairs = self.signals(self.rng.standard_normal((count, 2, dim)))
@@ -92,7 +90,7 @@ class _Search:
         ring = np.stack([np.cos(turns), np.sin(turns)], axis=1)
         gauges = self.evaluate(ring @ circles)[0]
         strides = np.unique(np.geomspace(1, size // 8, 4).round().astype(int))
-        share, found = self.effort.block // 3 // len(strides), []
+        share, found = self.budget.block // 3 // len(strides), []
         for stride in strides:
             ends = np.roll(gauges, stride, 1) + np.roll(gauges, -stride, 1)
             # One chord from each arc, lest all descend into the same hollow.
@@ -112,7 +110,7 @@ class _Search:
             yield from self.descend(
                 self.scan(likely_planes, 1024 if len(likely_planes) < 8 else 128)
             )
-        yield from self.descend(self.scan(self.planes(), self.effort.points))
+        yield from self.descend(self.scan(self.planes(), self.budget.points))
 
     def assess(self, chords: _Chords) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each chord's violation, and its directions of ascent in the middle and along it."""
@@ -130,7 +128,7 @@ class _Search:
         angle = np.where(shrunk, chords.angle / 16, chords.angle)
         state = (*chords[:2], *self.assess(chords._replace(angle=angle)))
         steps = np.full((2, len(angle), 1), 0.01 if self.body.dim == 2 else 0.3)
-        for index in range(self.effort.rounds):
+        for index in range(self.budget.rounds):
             middle, along, violation, to_move, to_turn = state
             is_turn = self.body.dim > 2 and index % 2 == 0
             step = steps[int(is_turn)]
@@ -159,7 +157,7 @@ def _across(rows: np.ndarray, units: np.ndarray) -> np.ndarray:
 
 
 def general_convexity(
-    body: StarBody, seed: int, *, planes: np.ndarray | None = None, tolerance: float = 1e-12
+    body: Gauge, seed: int, *, planes: np.ndarray | None = None, tolerance: float = 1e-12
 ) -> Verdict:
     """Search for a witness. Only in two and three dimensions does finding none decide.
 
@@ -189,7 +187,7 @@ def general_convexity(
     return Verdict(None, False, "a gradient search found no witness, which proves nothing")
 
 
-def least_curvature(body: StarBody, seed: int) -> float:
+def least_curvature(body: Gauge, seed: int) -> float:
     """The least relative curvature of the gauge found on a circle: (g + g″)/g in the plane.
 
     It is negative when the body is not convex. It comes from differences of gradients, so it

@@ -7,10 +7,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from gibbsprior.bodies.base import StarBody, in_blocks
 from gibbsprior.core.checks import is_traced
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import Array, in_float64, to_jax
+from gibbsprior.gauges.base import Gauge, in_blocks
 from gibbsprior.gauges.volume import annealed_body
 from gibbsprior.samplers.annealing import Population
 from gibbsprior.samplers.hamiltonian import move, spread
@@ -26,12 +26,10 @@ class _Pool(NamedTuple):
     particles: Array
     root: Array
     step_size: Array
-    slowness: Array
+    correlation_time: Array
 
 
-def markov_draws(
-    body: StarBody, key: Array, count: int, annealer: Annealer = annealed_body
-) -> Array:
+def markov_draws(body: Gauge, key: Array, count: int, annealer: Annealer = annealed_body) -> Array:
     """``count`` points of the density ∝ exp(−‖x‖), each the end of its own Markov chain.
 
     The chains start from a pool of particles annealed from the body's rounding ellipsoid, and make
@@ -50,18 +48,7 @@ def markov_draws(
     return _run_chains(*to_jax((body, pool)), key, count)
 
 
-def traced_log_volume(body: StarBody) -> Array:
-    """The value of log vol(K), also for a body whose arrays are traced."""
-    if not is_traced(body):
-        with jax.core.eval_context():
-            return body.log_volume().value
-    if (closed := body.closed_log_volume()) is not None:
-        return closed
-    target, population = annealed_body(body, 0)
-    return jax.nn.logmeanexp(population.log_ratios) + target.reference_log_volume()
-
-
-def _pool(body: StarBody, annealer: Annealer) -> _Pool:
+def _pool(body: Gauge, annealer: Annealer) -> _Pool:
     target, population = annealer(body, 0)
     particles = population.particles.reshape(-1, population.particles.shape[-1])
     xp, (islands, size) = particles.__array_namespace__(), population.gaps.shape
@@ -70,18 +57,20 @@ def _pool(body: StarBody, annealer: Annealer) -> _Pool:
     # With its own copy of the body, the pool does not keep that body alive.
     target = jax.tree.map(lambda leaf: leaf, target)
     starts = particles[xp.searchsorted(totals, places)]
-    return _Pool(target, starts, spread(particles), population.step_size, population.slowness)
+    return _Pool(
+        target, starts, spread(particles), population.step_size, population.correlation_time
+    )
 
 
 _stored_pool = remembered(in_float64(_pool))
 
 
 @eqx.filter_jit
-def _run_chains(body: StarBody, pool: _Pool, key: Array, count: int) -> Array:
+def _run_chains(body: Gauge, pool: _Pool, key: Array, count: int) -> Array:
     # The step is not tuned on these chains, which may be few. A cycle of sizes suits every body,
     # but small steps are many, which a costly gauge cannot afford.
     most, cycle = (8, [1.0]) if body.has_costly_gauge else (32, [1, 0.6, 1, 0.3])
-    moves = jnp.clip(6 * pool.slowness, most // 2, most).astype(int)
+    moves = jnp.clip(6 * pool.correlation_time, most // 2, most).astype(int)
 
     def run(indices: Array) -> Array:
         keys = jax.random.split(jax.random.fold_in(key, indices[0]), most + 2)

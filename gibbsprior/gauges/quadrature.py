@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from gibbsprior.bodies.base import StarBody
 from gibbsprior.core.estimate import Estimate
-from gibbsprior.gauges.rounding import gauges_in_blocks, rounding_factor
+from gibbsprior.gauges.base import Gauge
+from gibbsprior.gauges.rounding import BLOCK_ROWS, gauges_and_gradients, rounding_factor
 
 QUADRATURE_LIMIT = 3
 """The largest dimension in which volumes come from quadrature."""
@@ -20,7 +20,7 @@ _NODES = np.array([-1, -math.sqrt(3 / 7), 0, math.sqrt(3 / 7), 1])
 _WEIGHTS = np.array([9, 49, 64, 49, 9]) / 90
 
 
-def quadrature_log_volume(body: StarBody) -> Estimate:
+def quadrature_log_volume(body: Gauge) -> Estimate:
     """log vol(K), where vol(K) = ∫ ‖x‖^(−d) dx / d over the surface of a cube.
 
     The cube is fitted to the body's rounding ellipsoid. The cells whose halves disagree most with
@@ -43,7 +43,8 @@ def quadrature_log_volume(body: StarBody) -> Estimate:
         return halves.reshape(-1, dim, dim)
 
     def integrate(cells: np.ndarray) -> np.ndarray:
-        gauges = gauges_in_blocks(body, (cells[:, :1] + nodes @ cells[:, 1:]) @ factor.T)[0]
+        points = (cells[:, :1] + nodes @ cells[:, 1:]) @ factor.T
+        gauges = gauges_and_gradients(body, points, BLOCK_ROWS)[0]
         return gauges**-dim @ weights * abs(np.linalg.det(cells))
 
     def assess(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

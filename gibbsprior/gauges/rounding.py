@@ -1,9 +1,7 @@
 """An ellipsoid close to a body, to precondition whatever explores it."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
+from typing import TypeVar, overload
 
 import jax
 import jax.numpy as jnp
@@ -12,44 +10,32 @@ from jax.tree_util import Partial
 
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import Array, map_rows
+from gibbsprior.gauges.base import Gauge
 
-if TYPE_CHECKING:
-    from gibbsprior.bodies.base import StarBody
+ArrayT = TypeVar("ArrayT", np.ndarray, jax.Array)
 
 DENSE_LIMIT = 1024
 """The largest dimension for which the library works with d×d factorisations."""
 
+BLOCK_ROWS = 1024
+"""The size of block that rounding a body in few dimensions compiles, for others to reuse."""
+
 _ROUNDS = 12
-_LEAST_COUNT = 1024
 
 
-def _gauge_and_gradient(body: StarBody, x: Array) -> tuple[Array, Array]:
+def _gauge_and_gradient(body: Gauge, x: Array) -> tuple[Array, Array]:
     return jax.value_and_grad(body.point_gauge)(x)
 
 
-def gauges_and_gradients(body: StarBody, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The gauge and its gradient along the last axis, on NumPy float64."""
-    return map_rows(Partial(_gauge_and_gradient, body), x)
-
-
-def gauges_in_blocks(
-    body: StarBody, x: np.ndarray, size: int = _LEAST_COUNT
+def gauges_and_gradients(
+    body: Gauge, x: np.ndarray, size: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """As ``gauges_and_gradients``, in blocks of one size, so that one compilation serves any x.
-
-    The default is the size that rounding a body in few dimensions has already compiled.
-    """
-    count = x.size // body.dim
-    blocks = np.resize(x, (-(-count // size), size, body.dim))
-    gauges, gradients = zip(*(gauges_and_gradients(body, rows) for rows in blocks), strict=True)
-    return (
-        np.concatenate(gauges)[:count].reshape(x.shape[:-1]),
-        np.concatenate(gradients)[:count].reshape(x.shape),
-    )
+    """The gauge and its gradient along the last axis, as ``map_rows`` evaluates them."""
+    return map_rows(Partial(_gauge_and_gradient, body), x, size)
 
 
 @remembered
-def rounding_factor(body: StarBody) -> np.ndarray:
+def rounding_factor(body: Gauge) -> np.ndarray:
     """L such that p_K is roughly N(0, LLᵀ): a matrix, or its diagonal above ``DENSE_LIMIT``.
 
     Each round draws from that Gaussian and moves L halfway to making the gauge's gradients
@@ -74,36 +60,40 @@ def rounding_factor(body: StarBody) -> np.ndarray:
 
 
 @remembered
-def longest_reach(body: StarBody) -> float:
+def longest_reach(body: Gauge) -> float:
     """The largest ‖z‖ with Lz in the body that a short descent finds, for a dense factor L."""
     factor, rng = rounding_factor(body), np.random.default_rng(0)
-    z = rng.standard_normal((_LEAST_COUNT, body.dim))
+    z = rng.standard_normal((BLOCK_ROWS, body.dim))
     # Arms often lie along the axes.
-    axes = np.linalg.inv(factor).T[: _LEAST_COUNT // 4]
+    axes = np.linalg.inv(factor).T[: BLOCK_ROWS // 4]
     z[: 2 * len(axes)] = np.vstack([axes, -axes])
     least = math.inf
     for step in np.geomspace(0.5, 0.002, 30):
         z /= np.linalg.norm(z, axis=1, keepdims=True)
-        gauges, gradients = gauges_in_blocks(body, colored(factor, z))
+        gauges, gradients = gauges_and_gradients(body, colored(factor, z), BLOCK_ROWS)
         least, sideways = min(least, gauges.min()), gradients @ factor - gauges[:, None] * z
         z -= step * sideways / (np.linalg.norm(sideways, axis=1, keepdims=True) + 1e-300)
     return 1 / least
 
 
-def traced_rounding_factor(body: StarBody) -> Array:
+def traced_rounding_factor(body: Gauge) -> Array:
     """``rounding_factor`` for use inside a trace, where the body's arrays may have no values."""
     start, shape = _start(body.dim)
 
-    def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def improve(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         index, factor, _ = state
         points = colored(factor, jax.random.normal(jax.random.key(index), shape))
         gauges, gradients = jax.vmap(jax.value_and_grad(body.point_gauge))(points)
         return index + 1, *_improved(factor, gauges, gradients)
 
-    state = (jnp.array(0), jnp.asarray(start, dtype=float), jnp.array(False))
+    state: tuple[jax.Array, ...] = jnp.array(0), jnp.asarray(start, dtype=float), jnp.array(False)
     return jax.lax.while_loop(lambda state: (state[0] < _ROUNDS) & ~state[2], improve, state)[1]
 
 
+@overload
+def colored(factor: np.ndarray, z: np.ndarray) -> np.ndarray: ...
+@overload
+def colored(factor: Array, z: Array) -> Array: ...
 def colored(factor: Array, z: Array) -> Array:
     """Lz along the last axis, for a rounding factor L."""
     return z @ factor.T if factor.ndim == 2 else z * factor
@@ -113,10 +103,10 @@ def _start(dim: int) -> tuple[np.ndarray, tuple[int, int]]:
     """The first factor, and the shape of each round's sample."""
     if dim > DENSE_LIMIT:
         return np.ones(dim), (64, dim)
-    return np.eye(dim), (min(max(16 * dim, _LEAST_COUNT), 4096), dim)
+    return np.eye(dim), (min(max(16 * dim, BLOCK_ROWS), 4096), dim)
 
 
-def _improved(factor: Array, gauges: Array, gradients: Array) -> tuple[Array, Array]:
+def _improved(factor: ArrayT, gauges: Array, gradients: Array) -> tuple[ArrayT, ArrayT]:
     """One round, on NumPy or JAX arrays: the next factor, and whether it needs no other."""
     xp, (count, dim), is_dense = factor.__array_namespace__(), gradients.shape, factor.ndim == 2
     factor = factor * (dim / gauges.mean())

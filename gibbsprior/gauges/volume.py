@@ -5,14 +5,14 @@ import math
 import equinox as eqx
 import numpy as np
 
-from gibbsprior.bodies.base import StarBody
-from gibbsprior.bodies.lp import LpBall, lp_norm
 from gibbsprior.core.checks import is_traced
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array, to_jax
+from gibbsprior.gauges.base import Gauge
 from gibbsprior.gauges.quadrature import QUADRATURE_LIMIT, quadrature_log_volume
 from gibbsprior.gauges.rounding import colored, rounding_factor, traced_rounding_factor
 from gibbsprior.samplers.annealing import Population, anneal, log_ratio_of
+from gibbsprior.structure.groups import safe_sqrt
 
 ANNEALING_LIMIT = 4096
 """The largest dimension in which a volume is estimated, or draws are made, from the gauge alone."""
@@ -23,17 +23,17 @@ COSTLY_LIMIT = 256
 _EFFORTS = {32: (5120, 0.02), 128: (2560, 0.04), 512: (640, 0.2), ANNEALING_LIMIT: (320, 0.5)}
 
 
-class Round(eqx.Module):
+class _Reference(eqx.Module):
     """The potential √d·‖z‖₂, whose density has about unit variance."""
 
     def __call__(self, z: Array) -> Array:
-        return math.sqrt(len(z)) * lp_norm(z, 2)
+        return safe_sqrt(len(z) * (z * z).sum())
 
 
-class Rounded(eqx.Module):
+class _Whitened(eqx.Module):
     """The potential ‖Lz‖_K, for the body's rounding factor L."""
 
-    body: StarBody
+    body: Gauge
     factor: Array
 
     def __call__(self, z: Array) -> Array:
@@ -44,14 +44,14 @@ class Rounded(eqx.Module):
         return colored(self.factor, z)
 
     def reference_log_volume(self) -> Array:
-        """The log volume of the ellipsoid that ``Round`` describes."""
+        """The log volume of the ellipsoid that ``_Reference`` describes."""
         xp, dim = self.factor.__array_namespace__(), self.body.dim
         is_dense = self.factor.ndim == 2
         log_det = xp.linalg.slogdet(self.factor)[1] if is_dense else xp.log(self.factor).sum()
-        return log_det + LpBall(dim, 2).closed_log_volume() - dim / 2 * math.log(dim)
+        return log_det + dim / 2 * math.log(math.pi / dim) - math.lgamma(dim / 2 + 1)
 
 
-def annealing_effort(body: StarBody) -> tuple[int, float]:
+def annealing_effort(body: Gauge) -> tuple[int, float]:
     """The number of particles and the divergence of a stage. Refuses a body that is too large."""
     limit = COSTLY_LIMIT if body.has_costly_gauge else ANNEALING_LIMIT
     if body.dim > limit:
@@ -65,7 +65,7 @@ def annealing_effort(body: StarBody) -> tuple[int, float]:
     return next(effort for most, effort in _EFFORTS.items() if body.dim <= most)
 
 
-def general_log_volume(body: StarBody, seed: int) -> Estimate:
+def general_log_volume(body: Gauge, seed: int) -> Estimate:
     """log vol(K) by quadrature in few dimensions, else by annealing from the rounding ellipsoid."""
     if body.dim <= QUADRATURE_LIMIT:
         return quadrature_log_volume(body)
@@ -73,11 +73,11 @@ def general_log_volume(body: StarBody, seed: int) -> Estimate:
     return log_ratio_of(population) + target.reference_log_volume()
 
 
-def annealed_body(body: StarBody, seed: int) -> tuple[Rounded, Population]:
+def annealed_body(body: Gauge, seed: int) -> tuple[_Whitened, Population]:
     """Anneal from the rounding ellipsoid to the body, in the ellipsoid's coordinates."""
     count, divergence = annealing_effort(body)
     factor = traced_rounding_factor(to_jax(body)) if is_traced(body) else rounding_factor(body)
-    rng, target = np.random.default_rng([seed, 1]), Rounded(body, factor)
+    rng, target = np.random.default_rng([seed, 1]), _Whitened(body, factor)
     variances = rng.gamma((body.dim + 1) / 2, 2 / body.dim, (count, 1))
     particles = np.sqrt(variances) * rng.standard_normal((count, body.dim))
-    return target, anneal(Round(), target, particles, seed, divergence)
+    return target, anneal(_Reference(), target, particles, seed, divergence)

@@ -10,7 +10,7 @@ from gibbsprior.bodies.parts import gauges_in_turn, same_dimension
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array, in_float64
 from gibbsprior.gauges.quadrature import QUADRATURE_LIMIT
-from gibbsprior.geometry.extremes import STARTS, boundary_points, farthest, found, minimize_on
+from gibbsprior.geometry.extremes import STARTS, best_of, boundary_points, farthest, minimize_on
 
 _ASCENTS = 20
 
@@ -25,7 +25,7 @@ def radial_distance(K: StarBody, L: StarBody, *, seed: int = 0) -> Estimate:
     starts = points[np.concatenate([order[:STARTS], order[-STARTS:]])]
     signs = np.repeat([[1.0], [-1.0]], STARTS, axis=0)
     values = minimize_on(K, Partial(_signed_gap, K, L), starts, signs)[0]
-    return found(np.maximum(-values, 0), "search; a lower bound")
+    return best_of(np.maximum(-values, 0), "search; a lower bound")
 
 
 @in_float64
@@ -37,7 +37,7 @@ def hausdorff_distance(K: StarBody, L: StarBody, *, seed: int = 0) -> Estimate:
     """
     count = 2**14 if same_dimension([K, L])[0].dim <= QUADRATURE_LIMIT else 1024
     on_K, on_L = boundary_points(K, seed, count), boundary_points(L, seed, count)
-    return found(np.concatenate([_excess(K, L, on_K, on_L), _excess(L, K, on_L, on_K)]), "search")
+    return best_of(np.concatenate([_excess(K, L, on_K, on_L), _excess(L, K, on_L, on_K)]), "search")
 
 
 def _excess(K: StarBody, L: StarBody, on_K: np.ndarray, on_L: np.ndarray) -> np.ndarray:

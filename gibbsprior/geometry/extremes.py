@@ -35,7 +35,7 @@ def support(body: StarBody, u: Any, *, seed: int = 0) -> Estimate:
     points, rows = boundary_points(body, seed), u.reshape(-1, dim)
     starts = np.concatenate([points[np.argsort(points @ row)[-4:]] for row in rows])
     values = farthest(body, starts, np.repeat(rows, 4, axis=0))[0]
-    return found(values.reshape(*u.shape[:-1], 4), _LOWER)
+    return best_of(values.reshape(*u.shape[:-1], 4), _LOWER)
 
 
 @in_float64
@@ -43,7 +43,7 @@ def outer_radius(body: StarBody, *, seed: int = 0) -> Estimate:
     """The radius of the smallest ball about the origin that contains the body."""
     if radii := _closed_radii(body):
         return Estimate(radii[1])
-    return found(np.exp(_extreme_log_radii(body, 1, seed)), _LOWER)
+    return best_of(np.exp(_extreme_log_radii(body, 1, seed)), _LOWER)
 
 
 @in_float64
@@ -51,7 +51,7 @@ def inner_radius(body: StarBody, *, seed: int = 0) -> Estimate:
     """The radius of the largest ball about the origin inside the body."""
     if radii := _closed_radii(body):
         return Estimate(radii[0])
-    return found(-np.exp(_extreme_log_radii(body, -1, seed)), _UPPER) * -1
+    return best_of(-np.exp(_extreme_log_radii(body, -1, seed)), _UPPER) * -1
 
 
 @in_float64
@@ -76,7 +76,7 @@ def kernel_radius(body: StarBody, *, seed: int = 0) -> Estimate:
     far = minimize_rows(flatness, metric, ends, 1e-6 * lengths)[0]
     if near.min() < far.min() - 0.02:
         return Estimate(0, np.exp(near.min()), "search; the slope grows as at a cusp")
-    return found(-np.minimum(np.exp(far), 1 / steepness[best]), _UPPER) * -1
+    return best_of(-np.minimum(np.exp(far), 1 / steepness[best]), _UPPER) * -1
 
 
 def boundary_points(body: StarBody, seed: int, count: int = 2048) -> np.ndarray:
@@ -110,7 +110,7 @@ def minimize_on(
     return values, points / body.gauge_rows(points)[:, None]
 
 
-def found(values: np.ndarray, method: str) -> Estimate:
+def best_of(values: np.ndarray, method: str) -> Estimate:
     """The largest along the last axis. Its lead over the runner-up stands in for an error."""
     second, first = np.moveaxis(np.sort(values)[..., -2:], -1, 0)
     return Estimate(first, np.maximum(first - second, 1e-9 * abs(first)), method)

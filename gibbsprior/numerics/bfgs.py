@@ -16,19 +16,23 @@ _PATIENCE = 30
 
 
 class _Point(NamedTuple):
-    z: Array
-    value: Array
-    gradient: Array
+    z: jax.Array
+    value: jax.Array
+    gradient: jax.Array
+
+
+_Search = tuple[jax.Array, jax.Array, jax.Array, int, jax.Array, _Point]
+_Descent = tuple[_Point, jax.Array, int, jax.Array]
 
 
 def minimize(function: Callable[[Array], Array], z: Array) -> tuple[Array, Array, Array]:
     """A local minimiser, its value, and whether progress had stopped at rounding error."""
     dim, evaluate = len(z), jax.value_and_grad(function)
 
-    def search(point: _Point, direction: Array) -> tuple[_Point, Array]:
+    def search(point: _Point, direction: jax.Array) -> tuple[_Point, jax.Array]:
         slope = point.gradient @ direction
 
-        def attempt(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def attempt(carry: _Search) -> _Search:
             low, high, size, trials, _, best = carry
             trial = _Point(point.z + size * direction, *evaluate(point.z + size * direction))
             lower = trial.value < point.value + 1e-4 * size * slope
@@ -41,12 +45,12 @@ def minimize(function: Callable[[Array], Array], z: Array) -> tuple[Array, Array
         *_, found, best = jax.lax.while_loop(
             lambda carry: ~carry[4] & (carry[3] < _TRIALS),
             attempt,
-            (0.0, jnp.inf, 1.0, 0, jnp.array(False), point),
+            (jnp.array(0.0), jnp.array(jnp.inf), jnp.array(1.0), 0, jnp.array(False), point),
         )
         return best, found
 
-    def iterate(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        point, inverse, steps, idle = carry
+    def iterate(carry: _Descent) -> _Descent:
+        point, inverse, steps, stalls = carry
         new, found = search(point, -inverse @ point.gradient)
         step, change = new.z - point.z, new.gradient - point.gradient
         weight = jnp.where(found, 1 / (step @ change), 0)
@@ -54,12 +58,12 @@ def minimize(function: Callable[[Array], Array], z: Array) -> tuple[Array, Array
         mixed = weight * ((1 + weight * change @ image) / 2 * step - image)
         inverse += jnp.outer(step, mixed) + jnp.outer(mixed, step)
         gained = point.value - new.value > 1e-13 * (1 + abs(new.value))
-        idle = jnp.where(new.value < point.value, jnp.where(gained, 0, idle + 1), _PATIENCE)
-        return new, inverse, steps + 1, idle
+        stalls = jnp.where(new.value < point.value, jnp.where(gained, 0, stalls + 1), _PATIENCE)
+        return new, inverse, steps + 1, stalls
 
-    point, _, _, idle = jax.lax.while_loop(
+    point, _, _, stalls = jax.lax.while_loop(
         lambda carry: (carry[3] < _PATIENCE) & (carry[2] < 1000 + 200 * dim),
         iterate,
-        (_Point(z, *evaluate(z)), jnp.eye(dim), 0, 0),
+        (_Point(jnp.asarray(z), *evaluate(z)), jnp.eye(dim), 0, jnp.array(0)),
     )
-    return point.z, point.value, idle >= _PATIENCE
+    return point.z, point.value, stalls >= _PATIENCE

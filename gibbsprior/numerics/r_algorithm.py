@@ -11,6 +11,8 @@ from gibbsprior.core.precision import BLOCK_ENTRIES, Array, map_rows
 
 Objective = Callable[[Array, Array], Array]
 
+_State = tuple[Array, ...]
+
 _SHRINK = 1 / 2.5
 
 
@@ -23,10 +25,9 @@ def minimize_rows(
     """
     starts = starts / np.linalg.norm(np.linalg.solve(factor, starts.T), axis=0)[:, None]
     rows = np.concatenate([starts, given], axis=1)
-    blocks = np.array_split(rows, -(-len(rows) * factor.size // BLOCK_ENTRIES))
-    results = [map_rows(Partial(_minimize, objective, factor), block) for block in blocks]
-    values, points = zip(*results, strict=True)
-    return np.concatenate(values), np.concatenate(points)
+    # Each row carries its own metric.
+    size = min(1 << (len(rows) - 1).bit_length(), BLOCK_ENTRIES // factor.size)
+    return map_rows(Partial(_minimize, objective, factor), rows, size)
 
 
 def _minimize(objective: Objective, factor: Array, row: Array) -> tuple[Array, Array]:
@@ -35,7 +36,7 @@ def _minimize(objective: Objective, factor: Array, row: Array) -> tuple[Array, A
     def unit(vector: Array) -> Array:
         return vector / jnp.maximum(jnp.linalg.norm(vector), 1e-300)
 
-    def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def advance(state: _State) -> _State:
         index, x, metric, old_slope, direction, step, least, best = state
         value, slope = jax.value_and_grad(objective)(x, given)
         least, best = jnp.fmin(least, value), jnp.where(value < least, x, best)
@@ -48,11 +49,13 @@ def _minimize(objective: Objective, factor: Array, row: Array) -> tuple[Array, A
         step = step * jnp.where(is_past, 0.97, 1.15)
         return index + 1, x + step * direction, metric, old_slope, direction, step, least, best
 
-    def is_moving(state: tuple[Array, ...]) -> Array:
+    def is_moving(state: _State) -> Array:
         index, x, _, _, direction, step, _, _ = state
         is_long = step * jnp.linalg.norm(direction) > 1e-11 * jnp.linalg.norm(x)
         return (index == 0) | (is_long & (index < 300 + 60 * len(factor)))
 
     zero = jnp.zeros_like(start)
-    state = (jnp.array(0), start, factor, zero, zero, jnp.array(0.05), jnp.array(jnp.inf), start)
-    return jax.lax.while_loop(is_moving, advance, state)[-2:]
+    step, least = jnp.array(0.05), jnp.array(jnp.inf)
+    state: _State = jnp.array(0), start, factor, zero, zero, step, least, start
+    *_, value, x = jax.lax.while_loop(is_moving, advance, state)
+    return value, x

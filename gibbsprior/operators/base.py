@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import equinox as eqx
 import jax
@@ -15,6 +15,10 @@ import numpy as np
 from gibbsprior.core.checks import is_traced, real_array, require_memory
 from gibbsprior.core.precision import Array, map_rows, to_jax
 
+OperatorT = TypeVar("OperatorT", bound="Operator")
+Rows = TypeVar("Rows", bound=Array)
+"""A batch in NumPy or in JAX, for a map that is written once for both."""
+
 
 def transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], y: Array) -> Array:
     """The transpose of a linear JAX function of arrays of ``shape``, applied to ``y``."""
@@ -22,9 +26,14 @@ def transposed(linear: Callable[[Array], Array], shape: tuple[int, ...], y: Arra
     return x
 
 
-def as_stored(value: Any) -> Array:
+def as_stored(value: Array | float) -> Array:
     """A number as an array, which unlike a float is an argument of compiled code."""
     return value if isinstance(value, jax.Array) else np.asarray(value, float)
+
+
+def with_absolute_arrays(operator: OperatorT) -> OperatorT:
+    """A copy with the absolute value of each floating array."""
+    return jax.tree.map(lambda leaf: abs(leaf) if eqx.is_inexact_array(leaf) else leaf, operator)
 
 
 class Operator(eqx.Module):
@@ -47,7 +56,7 @@ class Operator(eqx.Module):
     def apply(self, x: Array) -> Array:
         """The image of one flat vector, in JAX."""
 
-    def adjoint(self, y: Array) -> Array:
+    def adjoint(self, y: Array, /) -> Array:
         """The transposed map on one flat vector, in JAX."""
         return transposed(self.apply, (self.shape[1],), y)
 
@@ -70,19 +79,19 @@ class Operator(eqx.Module):
         """``apply`` along the last axis, on NumPy float64."""
         return map_rows(self.apply, x)
 
-    def adjoint_rows(self, y: np.ndarray) -> np.ndarray:
+    def adjoint_rows(self, y: np.ndarray, /) -> np.ndarray:
         """``adjoint`` along the last axis, on NumPy float64."""
         return map_rows(self.adjoint, y)
 
     def dense(self) -> np.ndarray:
         """The real matrix."""
         rows, columns = self.shape
-        self.require_dense_memory()
+        self._require_dense_memory()
         if rows < columns:
             return self.adjoint_rows(np.eye(rows))
         return self.apply_rows(np.eye(columns)).T
 
-    def require_dense_memory(self) -> None:
+    def _require_dense_memory(self) -> None:
         """Refuse at once if the real matrix would not fit in memory."""
         rows, columns = self.shape
         require_memory(f"A dense {rows}×{columns} matrix", self.shape, "Use a smaller problem.")
@@ -169,13 +178,13 @@ class Scaling(Operator):
     def apply(self, x: Array) -> Array:
         return self.factor * x
 
-    def adjoint(self, y: Array) -> Array:
-        return self.factor * y
+    def apply_rows(self, x: np.ndarray) -> np.ndarray:
+        return x * self.factor
 
-    apply_rows, adjoint_rows = apply, adjoint
+    adjoint, adjoint_rows = apply, apply_rows
 
     def absolute(self) -> Operator:
-        return Scaling(abs(self.factor), self.input_shape, self.on_complex)
+        return with_absolute_arrays(self)
 
     def inverse(self) -> Operator:
         return Scaling(1 / self.factor, self.input_shape, self.on_complex)

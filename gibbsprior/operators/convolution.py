@@ -1,7 +1,5 @@
 """Convolutions, applied by the FFT."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 
@@ -54,7 +52,7 @@ class Convolution(Operator):
         boundary: ``"periodic"`` wraps the signal around; ``"reflect"`` mirrors it about its edges.
     """
 
-    kernel: Array
+    kernel: np.ndarray
     transfer: Array  # Real and imaginary parts, since stored arrays are real.
     input_shape: tuple[int, ...] = eqx.field(static=True)
     boundary: str = eqx.field(static=True)
@@ -128,24 +126,19 @@ class FourierMultiplier(Operator):
 
     gains: Array
 
+    is_circulant = True
+
     @property
     def input_shape(self) -> tuple[int, ...]:
         return self.gains.shape
 
-    @property
-    def output_shape(self) -> tuple[int, ...]:
-        return self.gains.shape
-
-    @property
-    def is_circulant(self) -> bool:
-        return True
+    output_shape = input_shape
 
     def apply(self, x: Array) -> Array:
         grid = self.input_shape
         return _filtered(x.reshape(grid), self.gains[..., : grid[-1] // 2 + 1], grid).ravel()
 
-    def adjoint(self, y: Array) -> Array:
-        return self.apply(y)
+    adjoint = apply
 
     def inverse(self) -> Operator:
         return FourierMultiplier(1 / self.gains)

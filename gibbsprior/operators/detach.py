@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr
 
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import Array
@@ -22,6 +23,6 @@ def call_detached(function: Callable[[Array], Array], x: Array) -> Array:
 @remembered
 def _traced(
     function: Callable[[Array], Array], shape: tuple[int, ...], dtype: np.dtype, x64: bool
-) -> tuple[Array, list[np.ndarray]]:
+) -> tuple[Jaxpr, list[np.ndarray]]:
     closed = jax.make_jaxpr(lambda x: function(x))(jax.ShapeDtypeStruct(shape, dtype))
     return closed.jaxpr, [np.array(constant) for constant in closed.consts]

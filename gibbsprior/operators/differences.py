@@ -1,16 +1,15 @@
 """Differences between neighbouring entries, completed by the mean."""
 
-from __future__ import annotations
-
 import itertools
 import math
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
 import numpy as np
 
 from gibbsprior.core.precision import Array
-from gibbsprior.operators.base import Operator, as_stored
+from gibbsprior.operators.base import Operator, Rows, as_stored, with_absolute_arrays
 
 Window = tuple[slice, ...]
 
@@ -63,7 +62,7 @@ class Differences(Operator):
             for axis in axes
         ]
 
-    def apply_rows(self, x: Array) -> Array:
+    def apply_rows(self, x: Rows) -> Rows:
         batch = x.shape[:-1]
         signal = x.reshape(batch + self.input_shape)
         parts = [signal[ahead] + self.sign * signal[here] for ahead, here in self._pairs()]
@@ -85,7 +84,7 @@ class Differences(Operator):
             signal[here] += self.sign * y[..., start:end].reshape(shape)
             start = end
         flat = signal.reshape(*y.shape[:-1], self.shape[1])
-        return self.weight * (flat + self.mean_weight * y[..., -1:] / self.shape[1])
+        return (flat + y[..., -1:] * self.mean_weight / self.shape[1]) * self.weight
 
     def inverse(self) -> Operator | None:
         is_chain = max(self.input_shape) == math.prod(self.input_shape)
@@ -96,10 +95,10 @@ class Differences(Operator):
         return self.shape[1] * xp.log(abs(self.weight)) + xp.log(self.mean_weight)
 
     def absolute(self) -> Operator:
-        return Differences(abs(self.weight), self.mean_weight, self.input_shape, self.by_pixel, 1)
+        return replace(with_absolute_arrays(self), sign=1)
 
     def scaled(self, factor: Any) -> Operator:
-        return eqx.tree_at(lambda operator: operator.weight, self, as_stored(factor * self.weight))
+        return replace(self, weight=as_stored(factor * self.weight))
 
 
 class _RunningSum(Operator):
@@ -115,7 +114,7 @@ class _RunningSum(Operator):
     def output_shape(self) -> tuple[int, ...]:
         return self.differences.input_shape
 
-    def apply_rows(self, x: Array) -> Array:
+    def apply_rows(self, x: Rows) -> Rows:
         steps, mean = x[..., :-1], x[..., -1:] / self.differences.mean_weight
         path = x.__array_namespace__().concat([0 * mean, steps], axis=-1).cumsum(axis=-1)
         return (path - path.mean(axis=-1, keepdims=True) + mean) / self.differences.weight

@@ -1,7 +1,5 @@
 """A bank of small convolutions, completed by the mean."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -11,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.core.precision import Array
-from gibbsprior.operators.base import Operator, as_stored
+from gibbsprior.operators.base import Operator, as_stored, with_absolute_arrays
 
 
 def patches(signal: Array, window: tuple[int, ...], mode: str) -> Array:
@@ -51,7 +49,7 @@ class FilterBank(Operator):
         return jnp.append(responses.ravel(), self.mean_weight * x.mean())
 
     def absolute(self) -> Operator:
-        return FilterBank(abs(self.filters), abs(self.mean_weight), self.input_shape)
+        return with_absolute_arrays(self)
 
     def scaled(self, factor: Any) -> Operator:
         mean_weight = as_stored(factor * self.mean_weight)

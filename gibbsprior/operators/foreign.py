@@ -1,7 +1,5 @@
 """Linear maps given as code: JAX functions, and SciPy or PyLops ``LinearOperator``s."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import math
@@ -15,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.core.precision import Array, in_float64
-from gibbsprior.operators.base import Operator
+from gibbsprior.operators.base import Operator, Rows
 from gibbsprior.operators.detach import call_detached
 from gibbsprior.operators.matrix import ShapedMatrix
 
@@ -83,9 +81,9 @@ class Callback(_Foreign):
         return _each_row(product, y, self.shape[1])
 
 
-def _stacked(y: Array, is_complex: bool) -> Array:
+def _stacked(y: Rows, is_complex: bool) -> Rows:
     flat = y.ravel()
-    return y.__array_namespace__().concat([flat.real, flat.imag]) if is_complex else flat
+    return y.__array_namespace__().concat([flat.real, flat.imag] if is_complex else [flat])
 
 
 def _each_row(product: Callable[[np.ndarray], np.ndarray], x: np.ndarray, size: int) -> np.ndarray:

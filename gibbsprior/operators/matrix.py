@@ -10,7 +10,7 @@ import numpy as np
 
 from gibbsprior.core.checks import is_traced
 from gibbsprior.core.precision import Array
-from gibbsprior.operators.base import Operator, as_stored
+from gibbsprior.operators.base import Operator, as_stored, with_absolute_arrays
 
 
 class _Dense(Operator):
@@ -30,16 +30,17 @@ class _Dense(Operator):
     def adjoint(self, y: Array) -> Array:
         return y @ self.matrix
 
-    adjoint_rows = adjoint
+    def adjoint_rows(self, y: np.ndarray) -> np.ndarray:
+        return y @ self.matrix
 
     def apply_rows(self, x: np.ndarray) -> np.ndarray:
         return x @ self.matrix.T
 
     def dense(self) -> np.ndarray:
-        return self.matrix
+        return self.matrix.__array_namespace__().asarray(self.matrix)
 
     def absolute(self) -> Operator:
-        return Matrix(abs(self.matrix), self.is_complex)
+        return with_absolute_arrays(Matrix(self.matrix, self.is_complex))
 
 
 class Matrix(_Dense):
@@ -87,7 +88,7 @@ class Invertible(_Dense):
         return self.log_determinant
 
     def scaled(self, factor: Array) -> Operator:
-        log_factor = jnp.log(abs(factor)) if is_traced(factor) else np.log(abs(factor))
+        log_factor = jnp.log(jnp.abs(factor)) if is_traced(factor) else np.log(np.abs(factor))
         log_determinant = as_stored(self.log_determinant + len(self.matrix) * log_factor)
         return Invertible(factor * self.matrix, self.inverse_matrix / factor, log_determinant)
 
@@ -110,6 +111,7 @@ def invertible(name: str, matrix: Array) -> Invertible:
     """Invert a square matrix, refusing a singular one unless it is traced."""
     if is_traced(matrix):
         return Invertible(matrix, jnp.linalg.inv(matrix), jnp.linalg.slogdet(matrix)[1])
+    matrix = np.asarray(matrix)
     sign, log_determinant = np.linalg.slogdet(matrix)
     inverse = np.linalg.inv(matrix) if sign else matrix
     # The rank needs an SVD, which a bound on the condition number usually saves.

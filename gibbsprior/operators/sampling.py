@@ -1,7 +1,5 @@
 """Maps that keep part of a signal, or of its spectrum."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -83,6 +81,8 @@ class SubsampledFourier(Operator):
     signs: Array  # −1 where it is the conjugate.
     places: Array
 
+    is_complex = True
+
     def __init__(self, mask: Any, *, centered: bool = False) -> None:
         mask = _boolean(mask)
         grid = np.arange(mask.size).reshape(mask.shape)
@@ -91,7 +91,7 @@ class SubsampledFourier(Operator):
         is_stored = kept % mask.shape[-1] < half_shape[-1]
         stored = np.where(is_stored, kept, at_opposite_frequencies(grid).flat[kept])
         halves = np.ravel_multi_index(np.unravel_index(stored, mask.shape), half_shape)
-        self.halves = halves.astype(np.int32)
+        self.halves = np.asarray(halves, np.int32)
         self.signs = np.where(is_stored, 1.0, -1.0)
         places = _places(kept, mask.shape)
         self.places = np.stack([places, at_opposite_frequencies(places)])
@@ -103,10 +103,6 @@ class SubsampledFourier(Operator):
     @property
     def output_shape(self) -> tuple[int, ...]:
         return self.halves.shape
-
-    @property
-    def is_complex(self) -> bool:
-        return True
 
     def apply(self, x: Array) -> Array:
         values = jnp.fft.rfftn(x.reshape(self.input_shape), norm="ortho").ravel()[self.halves]

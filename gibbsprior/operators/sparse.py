@@ -1,7 +1,5 @@
 """Sparse matrices, laid out so that both products are gathers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import equinox as eqx
@@ -11,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from gibbsprior.core.precision import Array
-from gibbsprior.operators.base import Operator
+from gibbsprior.operators.base import Operator, with_absolute_arrays
 
 # XLA's scatter costs about this many gathers for each entry.
 _SCATTER_COST = 4
@@ -97,11 +95,11 @@ class Packed(Operator):
         return self.columns.times(y)
 
     def dense(self) -> np.ndarray:
-        self.require_dense_memory()
+        self._require_dense_memory()
         return self.rows.to_scipy().toarray()
 
     def absolute(self) -> Operator:
-        return jax.tree.map(lambda leaf: abs(leaf) if eqx.is_inexact_array(leaf) else leaf, self)
+        return with_absolute_arrays(self)
 
 
 class Sparse(Packed):

@@ -1,7 +1,5 @@
 """Orthogonal wavelet transforms."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable
@@ -15,7 +13,7 @@ import pywt
 
 from gibbsprior.core.checks import integer, shape_tuple
 from gibbsprior.core.precision import Array
-from gibbsprior.operators.base import Operator
+from gibbsprior.operators.base import Operator, Rows
 
 _FAMILIES = ("haar", "db", "sym", "coif")
 
@@ -61,7 +59,7 @@ class Wavelet(Operator):
         return (math.prod(self.input_shape),)
 
     @property
-    def band_shapes(self) -> list[tuple[int, ...]]:
+    def _band_shapes(self) -> list[tuple[int, ...]]:
         """The shape of each band, in the order of the output."""
         shape, details = self.input_shape, list[tuple[int, ...]]()
         for _ in range(self.levels):
@@ -72,25 +70,26 @@ class Wavelet(Operator):
     @property
     def band_sizes(self) -> np.ndarray:
         """The number of coefficients in each band."""
-        return np.prod(self.band_shapes, axis=1)
+        return np.prod(self._band_shapes, axis=1)
 
-    def apply_rows(self, x: Array) -> Array:
+    def apply_rows(self, x: Rows) -> Rows:
         batch, axes = x.shape[:-1], range(-len(self.input_shape), 0)
-        coarse, details = x.reshape(batch + self.input_shape), list[Array]()
+        details = list[Array]()
+        coarse: Array = x.reshape(batch + self.input_shape)
         for _ in range(self.levels):
             for axis in axes:
                 coarse = self._along(self._split, coarse, axis)
             middles = [(coarse.shape[axis] + 1) // 2 for axis in axes]
             boxes = itertools.product(*((slice(m), slice(m, None)) for m in middles))
-            coarse, *finer = (coarse[..., *box] for box in boxes)
+            coarse, *finer = (_box(coarse, box) for box in boxes)
             details = finer + details
         bands = zip((coarse, *details), self.band_sizes, strict=True)
         flat = [band.reshape(*batch, size) for band, size in bands]
         return coarse.__array_namespace__().concat(flat, axis=-1)
 
-    def adjoint_rows(self, y: Array) -> Array:
+    def adjoint_rows(self, y: Rows) -> Rows:
         xp, batch, rank = y.__array_namespace__(), y.shape[:-1], len(self.input_shape)
-        parts = zip(xp.split(y, self.band_sizes.cumsum()[:-1], -1), self.band_shapes, strict=True)
+        parts = zip(xp.split(y, self.band_sizes.cumsum()[:-1], -1), self._band_shapes, strict=True)
         bands = [part.reshape(batch + shape) for part, shape in parts]
         while len(bands) > 1:
             level, finer = bands[: 2**rank], bands[2**rank :]
@@ -100,7 +99,7 @@ class Wavelet(Operator):
             for axis in range(-rank, 0):
                 coarse = self._along(self._merge, coarse, axis)
             bands = [coarse, *finer]
-        return bands[0].reshape(y.shape)
+        return xp.reshape(bands[0], y.shape)
 
     apply, adjoint = apply_rows, adjoint_rows
 
@@ -156,7 +155,12 @@ class Wavelet(Operator):
 
 def _cut(x: Array, axis: int, *limits: int | None) -> Array:
     """A slice along an axis counted from the end."""
-    return x[..., slice(*limits), *[slice(None)] * (-axis - 1)]
+    return _box(x, (slice(*limits), *[slice(None)] * (-axis - 1)))
+
+
+def _box(x: Array, slices: tuple[slice, ...]) -> Array:
+    """Slices along the last axes."""
+    return x[(slice(None),) * (x.ndim - len(slices)) + slices]
 
 
 class _Synthesis(Operator):
@@ -172,11 +176,11 @@ class _Synthesis(Operator):
     def output_shape(self) -> tuple[int, ...]:
         return self.analysis.input_shape
 
-    def apply(self, x: Array) -> Array:
-        return self.analysis.adjoint(x)
+    def apply(self, x: Rows) -> Rows:
+        return self.analysis.adjoint_rows(x)
 
-    def adjoint(self, y: Array) -> Array:
-        return self.analysis.apply(y)
+    def adjoint(self, y: Rows) -> Rows:
+        return self.analysis.apply_rows(y)
 
     apply_rows, adjoint_rows = apply, adjoint
 

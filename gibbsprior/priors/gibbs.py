@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -25,7 +26,7 @@ class _DeferredVolume:
     def __init__(self, body: StarBody) -> None:
         self.body = body
 
-    def value(self) -> float:
+    def __call__(self) -> float:
         if is_traced(self.body):
             raise ValueError(
                 "This body's volume must be estimated, which cannot be done for traced "
@@ -33,6 +34,10 @@ class _DeferredVolume:
             )
         with jax.core.eval_context():
             return self.body.log_volume().value
+
+
+def _no_volume() -> float:
+    return 0.0
 
 
 class GibbsPrior(Distribution):
@@ -54,7 +59,7 @@ class GibbsPrior(Distribution):
     pytree_aux_fields = ("_volume",)
 
     report: Any = None
-    _volume: _DeferredVolume | float | None
+    _volume: Callable[[], float] | None
 
     def __init__(
         self,
@@ -102,15 +107,10 @@ class GibbsPrior(Distribution):
         value = jnp.asarray(value, dtype=float)
         center, scale = to_jax((self.center, self.scale))
         gauge = self.body.gauge(self.flatten(value) - center.ravel())
-        log_volume: Array
-        if self._volume is None:
-            log_volume = self.body.closed_log_volume()
-        elif isinstance(self._volume, _DeferredVolume):
-            log_volume = self._volume.value()
-        else:
-            log_volume = self._volume
+        log_volume = self.body.closed_log_volume() if self._volume is None else self._volume()
+        assert log_volume is not None
         log_normalizer = jnp.asarray(log_volume + math.lgamma(self.body.dim + 1), dtype=float)
-        return -scale.energy(gauge, self.body.dim) - log_normalizer
+        return -jnp.add(scale.energy(gauge, self.body.dim), log_normalizer)
 
     def log_normalizer(self) -> Estimate:
         """log(vol(K) Γ(d+1)), with the standard error that ``log_prob`` inherits."""
@@ -139,7 +139,7 @@ class GibbsPrior(Distribution):
         """A copy whose ``log_prob`` leaves out the volume if that would have to be estimated."""
         prior = copy.copy(self)
         if self._volume is not None:
-            prior._volume = 0.0
+            prior._volume = _no_volume
         return prior
 
     def flatten(self, signals: Array) -> Array:
@@ -161,4 +161,4 @@ def _placed(
     points: Array, center: Array, scale: ScaleLaw, key: Array, sample_shape: tuple[int, ...]
 ) -> jax.Array:
     points *= scale.draw(key, jnp.zeros((len(points), 1)))
-    return center + points.reshape(sample_shape + center.shape)
+    return jnp.add(center, points.reshape(sample_shape + center.shape))

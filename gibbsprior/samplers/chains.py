@@ -2,6 +2,7 @@
 
 import abc
 import math
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -9,11 +10,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, subjaxprs
 from jax.sharding import Mesh
 
 from gibbsprior.core import devices
 from gibbsprior.core.devices import CUT, WHOLE
+from gibbsprior.core.lapack import must_run_alone
 from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.core.threads import on_all_cores
 
@@ -24,17 +25,6 @@ Draws = dict[str, np.ndarray]
 
 _CPU_BUFFER = 2**19
 _MOST_BUFFERED = 256
-_LAPACK = {
-    "cholesky",
-    "eig",
-    "eigh",
-    "geqrf",
-    "householder_product",
-    "lu",
-    "qr",
-    "svd",
-    "triangular_solve",
-}
 
 
 class Kernel(eqx.Module):
@@ -96,7 +86,7 @@ def _advance_chain(
 
     def step(time: Array, state: State) -> State:
         # The generators hash their keys, so counting up from a random one gives new streams.
-        words = lane.key + jnp.array([0, time], jnp.uint32)
+        words = jnp.array([0, time], jnp.uint32) + lane.key
         key = jax.random.wrap_key_data(words, impl="threefry2x32")
         return kernel.step(key, state, lane.data, time, warmup)
 
@@ -104,7 +94,7 @@ def _advance_chain(
         first = start + index * thin
         state = jax.lax.fori_loop(first, first + thin, step, carry[0])
         draw = kernel.record(state, lane.data)
-        return state, {name: kept.at[index].set(draw[name]) for name, kept in carry[1].items()}
+        return state, jax.tree.map(lambda kept, new: kept.at[index].set(new), carry[1], draw)
 
     shapes = jax.eval_shape(kernel.record, lane.state, lane.data)
     buffers = {name: jnp.zeros((layout.capacity, *s.shape), s.dtype) for name, s in shapes.items()}
@@ -122,14 +112,6 @@ def _advance_lanes(
 
     sharded = devices.on_each_device(on_device, layout.mesh, (WHOLE, CUT, WHOLE), CUT)
     return sharded(kernel, lanes, schedule)
-
-
-def _batches_lapack(jaxpr: Jaxpr) -> bool:
-    """XLA spreads such a batch over the threads that wait for it, so two at once can deadlock."""
-    return any(
-        equation.primitive.name in _LAPACK and math.prod(equation.invars[0].aval.shape[:-2]) > 1  # type: ignore[attr-defined]
-        for equation in jaxpr.eqns
-    ) or any(map(_batches_lapack, subjaxprs(jaxpr)))
 
 
 class MarkovRun:
@@ -152,7 +134,7 @@ class MarkovRun:
         self.chains, self.stack = next(iter(state.values())).shape[:2]
         self._place(kernel, state, data, seed)
         traced = _advance_lanes.trace(self.kernel, self.groups[0], np.zeros(4, int), self.layout)
-        self.is_serial = not self.layout.in_step and _batches_lapack(traced.jaxpr.jaxpr)
+        self.is_serial = not self.layout.in_step and must_run_alone(traced.jaxpr.jaxpr)
         if self.is_serial and len(self.layout.mesh.local_devices) > 1:
             with jax.default_device(self.layout.mesh.local_devices[0]):
                 self._place(kernel, state, data, seed)
@@ -161,7 +143,7 @@ class MarkovRun:
     @devices.own_mesh()
     def state(self) -> Draws:
         """The chains' states, with leading shape (chains, stack)."""
-        return self._joined([devices.gather(lanes.state) for lanes in self.groups])
+        return self._joined(devices.gather([lanes.state for lanes in self.groups]))
 
     def advance(self, count: int, thin: int) -> Draws:
         """The next draws, with leading shape (chains, count, stack)."""
@@ -178,12 +160,12 @@ class MarkovRun:
         for start in range(0, count, self.layout.width):
             lane = np.arange(start, start + self.layout.width)
             chain, row = np.divmod(lane % count, self.stack)
-            own_state = {name: values[chain, row] for name, values in state.items()}
-            own_data = {name: values[row] for name, values in data.items()}
+            own_state: State = {name: values[chain, row] for name, values in state.items()}
+            own_data: State = {name: values[row] for name, values in data.items()}
             lanes = Lanes(own_state, own_data, keys[lane % count], lane >= count)
             self.groups.append(devices.spread(lanes))
 
-    def _joined(self, groups: list[Draws]) -> Draws:
+    def _joined(self, groups: Sequence[Mapping[str, Array]]) -> Draws:
         def join(*parts: np.ndarray) -> np.ndarray:
             lanes = np.concatenate(parts)[: self.chains * self.stack]
             return lanes.reshape(self.chains, self.stack, *lanes.shape[1:])

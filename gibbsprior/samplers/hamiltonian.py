@@ -8,7 +8,7 @@ from jax.scipy.special import ndtr
 
 from gibbsprior.core.precision import Array
 
-_MOST_LEAPS = 24
+_MOST_STEPS = 24
 
 
 def hamiltonian_move(
@@ -20,7 +20,7 @@ def hamiltonian_move(
     that no trajectory length resonates.
     """
     noise = jax.random.normal(key, (len(z) + 2,), z.dtype)
-    return _driven_move(noise, lambda z: (potential(z),) * 2, z, step_size, steps)[:2]
+    return _move_from_noise(noise, lambda z: (potential(z),) * 2, z, step_size, steps)[:2]
 
 
 def move(
@@ -31,7 +31,7 @@ def move(
     ``noise`` is standard normal, with two columns more than ``points``.
     """
     points, acceptances, _ = move_cloud(
-        lambda z: (potential(z),) * 2, noise, points, root, step_size, leaps_for(step_size)
+        lambda z: (potential(z),) * 2, noise, points, root, step_size, leapfrog_steps(step_size)
     )
     return points, tuned(step_size, acceptances)
 
@@ -42,7 +42,7 @@ def move_cloud(
     points: Array,
     root: Array,
     step_size: Array,
-    leaps: Array,
+    steps: Array,
 ) -> tuple[Array, Array, Array]:
     """The moved points, their acceptance probabilities, and the potential's second value there."""
 
@@ -51,8 +51,10 @@ def move_cloud(
             return z + (root @ u if root.ndim == 2 else root * u)
 
         origin = jnp.zeros_like(z)
-        u, *rest = _driven_move(noise, lambda u: potential(shifted(u)), origin, step_size, leaps)
-        return shifted(u), *rest
+        u, acceptance, extra = _move_from_noise(
+            noise, lambda u: potential(shifted(u)), origin, step_size, steps
+        )
+        return shifted(u), acceptance, extra
 
     return jax.vmap(move_one)(noise, points)
 
@@ -68,20 +70,20 @@ def spread(points: Array) -> Array:
     return sizes[:, None] * xp.linalg.cholesky(scores.T @ scores / count + ridge)
 
 
-def leaps_for(step_size: Array) -> Array:
-    """The number of leaps that carry a point about across its cloud."""
-    return (1.5 / step_size).round().clip(1, _MOST_LEAPS).astype(int)
+def leapfrog_steps(step_size: Array) -> Array:
+    """The number of leapfrog steps that carry a point about across its cloud."""
+    return (1.5 / step_size).round().clip(1, _MOST_STEPS).astype(int)
 
 
 def tuned(step_size: Array, acceptances: Array) -> Array:
     """A better step size for a cloud."""
     xp = acceptances.__array_namespace__()
     # Walls and cusps reject at any step, and there a few long moves beat many that go nowhere.
-    wanted = 0.65 * xp.minimum(step_size * _MOST_LEAPS / 3, 1)
+    wanted = 0.65 * xp.minimum(step_size * _MOST_STEPS / 3, 1)
     return xp.minimum(step_size * xp.exp(acceptances.mean() - wanted), 1.2)
 
 
-def _driven_move(
+def _move_from_noise(
     noise: Array,
     potential: Callable[[Array], tuple[Array, ...]],
     z: Array,

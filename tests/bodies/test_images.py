@@ -68,7 +68,7 @@ for body in image, gp.Union([nuclear, nuclear.dilate(2)]):
 
 
 def test_a_batch_too_large_for_memory_is_cut_into_blocks(rng, monkeypatch):
-    monkeypatch.setattr("gibbsprior.bodies.base.piece_entries", lambda: 35)
+    monkeypatch.setattr("gibbsprior.gauges.base.piece_entries", lambda: 35)
     x = rng.standard_normal((11, 2, 7))
     np.testing.assert_allclose(gp.LpBall(7, 1).gauge(x), abs(x).sum(axis=-1), rtol=1e-5)
 

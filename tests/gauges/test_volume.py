@@ -17,7 +17,7 @@ from gibbsprior.bodies.radial import RadialMean
 from gibbsprior.core.precision import to_jax
 from gibbsprior.gauges.draws import markov_draws
 from gibbsprior.gauges.quadrature import quadrature_log_volume
-from gibbsprior.samplers.annealing import ISLANDS, SCOUTS, Population, annealed, log_ratio_of
+from gibbsprior.samplers.annealing import ISLANDS, PILOTS, Population, annealed, log_ratio_of
 
 
 def tied_gauge(x):
@@ -40,9 +40,9 @@ def test_annealed_volume_is_accurate_and_its_error_is_honest():
 def test_slow_moves_widen_the_error():
     logs = np.random.default_rng(0).normal(0, 0.1, ISLANDS)
     quick, slow = (
-        log_ratio_of(Population(None, None, logs, 1, 0.1, 10, 8, slowness)) for slowness in (1, 16)
+        log_ratio_of(Population(None, None, logs, 1, 0.1, 10, 8, time)) for time in (1, 16)
     )
-    assert quick.stderr == pytest.approx(stats.sem(logs[SCOUTS:]), rel=0.1)
+    assert quick.stderr == pytest.approx(stats.sem(logs[PILOTS:]), rel=0.1)
     assert slow.stderr == pytest.approx(2 * quick.stderr)
 
 

@@ -56,7 +56,7 @@ def test_an_estimated_volume_is_found_inside_a_trace():
 
 
 def test_the_model_never_waits_for_a_volume(monkeypatch):
-    monkeypatch.delattr("gibbsprior.gauges.volume.general_log_volume")
+    monkeypatch.delattr("gibbsprior.bodies.base.general_log_volume")
     prior = gp.GibbsPrior(gp.CustomBody(lambda x: jnp.abs(x).sum(), 2))
     model = gp.Posterior(prior, np.eye(2), np.zeros(2), 1.0).model
     joints = [

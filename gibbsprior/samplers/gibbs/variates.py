@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.core.precision import Array
+from gibbsprior.numerics.gamma import gamma_attempts
 
 # Over 95% of attempts succeed, so all of these fail less often than rounding would show.
 _ATTEMPTS = 12
@@ -34,13 +35,8 @@ def random_numbers(
 
 def standard_gamma(uniform: Array, normal: Array, shape: Array) -> Array:
     """One gamma number: Marsaglia and Tsang's draw for shape + 1, scaled down to ``shape``."""
-    middle = shape + 2 / 3
-    step = normal / jnp.sqrt(9 * middle)
-    excess = step * (3 + step * (3 + step))
-    # A step below −1 gives NaN, which refuses it.
-    log_chance = normal**2 / 2 + middle * (3 * jnp.log1p(step) - excess)
-    first = jnp.argmax(jnp.log(uniform[1:]) < log_chance)
-    return middle * (1 + excess[first]) * (1 - uniform[0]) ** (1 / shape)
+    attempts = gamma_attempts(uniform[1:], normal, shape)
+    return attempts[jnp.argmax(attempts > 0)] * (1 - uniform[0]) ** (1 / shape)
 
 
 def unit_variances(norms: Array, normal: Array, uniform: Array) -> Array:
