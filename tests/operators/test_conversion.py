@@ -138,7 +138,7 @@ def test_bad_maps_are_refused(A, message):
 
 
 def test_large_maps_are_checked_for_a_null_space_without_their_matrix(monkeypatch):
-    monkeypatch.setattr(op.Operator, "require_dense_memory", None)
+    monkeypatch.setattr(op.Operator, "_require_dense_memory", None)
     side = 48
     step, same = sparse.eye(side - 1, side, 1) - sparse.eye(side - 1, side), sparse.eye(side)
     gradient = sparse.vstack([sparse.kron(step, same), sparse.kron(same, step)])
