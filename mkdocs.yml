@@ -5,6 +5,9 @@ use_directory_urls: false
 theme:
   name: readthedocs
 
+validation:
+  anchors: warn
+
 markdown_extensions:
   - tables
   - fenced_code
@@ -27,19 +30,21 @@ plugins:
 nav:
   - Home: index.md
   - tutorial.md
-  - Priors:
+  - glossary.md
+  - From examples to error bars:
       - fitting.md
-      - projection.md
-      - compare.md
-      - bodies.md
-      - geometry.md
-  - Posteriors:
       - posterior.md
       - samplers.md
+      - compare.md
       - imaging.md
-      - devices.md
-      - numpyro.md
+      - cli.md
+  - Going further:
+      - bodies.md
+      - projection.md
       - guarantees.md
+      - geometry.md
+      - numpyro.md
+      - devices.md
   - Case studies:
       - case-studies/spectra.md
       - case-studies/patches.md
@@ -60,8 +65,15 @@ nav:
       - benchmarks/interfaces.md
   - Reference:
       - limits.md
-      - cli.md
-      - file-format.md
       - api.md
+      - file-format.md
       - paper.md
+  - Internals:
       - architecture.md
+      - internals/fitting.md
+      - internals/samplers.md
+      - internals/bodies.md
+      - internals/projection.md
+      - internals/guarantees.md
+      - internals/devices.md
+      - internals/testing.md
