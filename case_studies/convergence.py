@@ -1,21 +1,16 @@
 """Watch a fitted body approach the projection of its source, with more examples and less noise."""
 
-import argparse
-from pathlib import Path
-
 import matplotlib.pyplot as plt
 import numpy as np
 import numpyro.distributions as dist
+from image_report import read_options
 
 import gibbsprior as gp
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--quick", action="store_true")
-parser.add_argument("--out", type=Path, default=Path("docs/figures"))
-options = parser.parse_args()
-counts = [100, 1000] if options.quick else [100, 400, 1600, 6400, 25600, 102400]
-noises = [0.4, 0.1] if options.quick else [0.8, 0.4, 0.2, 0.1, 0.05, 0.025]
-repeats = 1 if options.quick else 5
+options = read_options(__doc__)
+counts = [100, 6400] if options.quick else [100, 400, 1600, 6400, 25600, 102400]
+noises = [0.8, 0.2] if options.quick else [0.8, 0.4, 0.2, 0.1, 0.05, 0.025]
+repeats = 3 if options.quick else 5
 
 rng = np.random.default_rng(0)
 angles = np.linspace(0, 2 * np.pi, 361)
@@ -48,6 +43,11 @@ def distance(rho):
 target = projected()
 by_count = np.array([[fitted(count) for _ in range(repeats)] for count in counts])
 by_noise = np.array([[fitted(counts[-1], noise) for _ in range(repeats)] for noise in noises])
+results = {
+    "by count": distance(by_count).mean(axis=1),
+    "by noise": distance(by_noise).mean(axis=1),
+    "noisy projection": np.array([distance(projected(noise)) for noise in noises]),
+}
 
 figure, (shapes, left, right) = plt.subplots(1, 3, figsize=(11, 3.4), layout="constrained")
 shapes.fill(*(target * directions.T), color="0.85", label="projection")
@@ -67,14 +67,11 @@ for axes, levels, fits, label in (
         print(f"{label} {level}: radial distance {mean:.4f}")
 slope = distance(by_count[0]).mean() * np.sqrt(counts[0] / np.array(counts))
 left.loglog(counts, slope, "--", label="slope −1/2")
-right.loglog(
-    noises, [distance(projected(s)) for s in noises], "--", label="projection of the noisy source"
-)
+right.loglog(noises, results["noisy projection"], "--", label="projection of the noisy source")
 left.set_title("More examples (Theorem 7)")
 right.set_title("Less noise (Theorem 12)")
 right.set_xticks(noises, map(str, noises))
 right.minorticks_off()
 left.legend(fontsize=8)
 right.legend(fontsize=8)
-options.out.mkdir(parents=True, exist_ok=True)
 figure.savefig(options.out / "convergence.png", dpi=90)

@@ -2,13 +2,13 @@
 
 import numpy as np
 from datasets import photograph
-from image_report import psnr, read_options, save_figure, summarize
+from image_report import coverage, psnr, read_options, save_figure, summarize
 from skimage.transform import resize
 
 import gibbsprior as gp
 
 options = read_options(__doc__)
-side, draws = (32, 20) if options.quick else (256, 300)
+side, draws = (64, 50) if options.quick else (256, 300)
 
 truth = resize(photograph("camera"), (side, side))
 blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.5), truth.shape)
@@ -18,6 +18,12 @@ prior = gp.total_variation_prior(truth.shape, isotropic=True)
 posterior = gp.Posterior(prior, blur, y, gp.UnknownNoise(0.05))
 
 summary = summarize("Total variation", posterior, truth, draws)
-print(f"Data: PSNR {psnr(y, truth):.1f} dB")
+results = {
+    "psnr": psnr(summary.mean, truth),
+    "coverage": coverage(summary, truth),
+    "data": psnr(y, truth),
+    "noise": summary.noise,
+}
+print(f"Data: PSNR {results['data']:.1f} dB")
 print(f"Inferred noise {summary.noise:.4f}, inferred weight {1 / summary.scale:.1f}")
 save_figure(options.out / "deblurring.png", truth, "Blurred, noisy", y, {"Isotropic TV": summary})

@@ -9,9 +9,9 @@ from rivals import print_table, validated_mixture
 import gibbsprior as gp
 
 options = read_options(__doc__)
-size, count, draws = (2, 10, 20) if options.quick else (16, 297, 250)
+size, draws = (8, 50) if options.quick else (16, 250)
 images, noise, floors = datasets.digits(), 0.05, [1e-4, 3e-4, 1e-3, 3e-3, 1e-2]
-training, held_out = images[: 200 if options.quick else 1500], images[-count:]
+training, held_out = images[:1500], images[1500:]
 rows, seen = training.reshape(-1, 64), np.broadcast_to(np.arange(8)[:, None] < 4, (8, 8))
 A, union = gp.operators.Mask(seen), f"union of {size}"
 
@@ -23,8 +23,8 @@ priors = {
 }
 if not options.quick:
     priors[f"{union}, random scale"] = gp.fit(training, "union", components=size, scale="random")
-table = gp.compare(priors, A, held_out, noise, draws=draws, chains=2, modes=False)
-print_table(f"{count} held-out digits", table, psnr=True)
+results = gp.compare(priors, A, held_out, noise, draws=draws, chains=2, modes=False)
+print_table(f"{len(held_out)} held-out digits", results, psnr=True)
 
 truths = held_out[:10]
 y = A(truths) + noise * np.random.default_rng(0).standard_normal((10, seen.sum()))

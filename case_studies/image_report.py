@@ -1,4 +1,4 @@
-"""The options, the figure and the table that the imaging studies share."""
+"""The options that every study takes, and the scores and the figure of the imaging studies."""
 
 import argparse
 import time
@@ -13,7 +13,7 @@ import gibbsprior as gp
 
 def read_options(description):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--quick", action="store_true", help="a small image and short chains")
+    parser.add_argument("--quick", action="store_true", help="a small problem and short chains")
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs" / "figures")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
@@ -26,11 +26,15 @@ def psnr(estimate, truth):
     return -10 * np.log10(np.mean((estimate - truth) ** 2))
 
 
+def coverage(summary, truth):
+    return np.mean((summary.lower <= truth) & (truth <= summary.upper))
+
+
 def summarize(label, posterior, truth, draws):
     """Sample two chains, and print how good the answer and the run are."""
     start = time.perf_counter()
     summary = posterior.summarize(draws, 2)
-    covered = np.mean((summary.lower <= truth) & (truth <= summary.upper))
+    covered = coverage(summary, truth)
     print(
         f"{label}: PSNR {psnr(summary.mean, truth):.1f} dB, {covered:.1%} of pixels inside their "
         f"90% intervals, {time.perf_counter() - start:.0f} s\n  {summary}"

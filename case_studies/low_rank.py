@@ -9,11 +9,7 @@ from rivals import gaussian_mixture, print_table
 import gibbsprior as gp
 
 options = read_options(__doc__)
-side, count, run = (
-    (2, 2, {"draws": 10, "warmup": 20})
-    if options.quick
-    else (12, 20, {"draws": 150, "warmup": 150})
-)
+side, count, draws = (6, 20, 60) if options.quick else (12, 20, 150)
 rng, noise = np.random.default_rng(0), 0.01
 
 
@@ -35,15 +31,15 @@ priors = {
     "ellipsoid, random scale": gp.fit(training, "ellipsoid", scale="random"),
 }
 if options.quick:
-    priors = {name: priors[name] for name in ("nuclear norm", "Gaussian")}
-table = gp.compare(priors, A, held_out, noise, chains=2, **run)
-print_table(f"{count} held-out matrices", table, psnr=True)
-print("\nPSNR of the mode (dB):", (-20 * np.log10(table.map_rmse)).round(2).to_dict())
+    priors = {name: priors[name] for name in ("nuclear norm", "Frobenius norm", "Gaussian")}
+results = gp.compare(priors, A, held_out, noise, draws=draws, chains=2, warmup=draws)
+print_table(f"{count} held-out matrices", results, psnr=True)
+print("\nPSNR of the mode (dB):", (-20 * np.log10(results.map_rmse)).round(2).to_dict())
 
 truth = held_out[held_out.std(axis=(1, 2)).argmax()]
 y = A(truth) + noise * rng.standard_normal(seen.sum())
 posterior = gp.Posterior(priors["nuclear norm"], A, y, noise)
-summary = posterior.summarize(run["draws"] * 5, 2, warmup=run["warmup"])
+summary = posterior.summarize(draws * 5, 2, warmup=draws)
 pictures = {
     "truth": truth,
     "seen": np.where(seen, truth, np.nan),

@@ -1,7 +1,7 @@
 """Reconstruct the Shepp–Logan phantom from a quarter of k-space, with priors fitted to ellipses."""
 
 import numpy as np
-from image_report import psnr, read_options, save_figure, summarize
+from image_report import coverage, psnr, read_options, save_figure, summarize
 from skimage.data import shepp_logan_phantom
 from skimage.draw import ellipse
 from skimage.transform import resize
@@ -9,7 +9,7 @@ from skimage.transform import resize
 import gibbsprior as gp
 
 options = read_options(__doc__)
-side, draws = (32, 20) if options.quick else (128, 500)
+side, draws = (64, 50) if options.quick else (128, 500)
 rng, noise = np.random.default_rng(0), 0.01
 
 
@@ -31,15 +31,17 @@ mask = priority <= np.quantile(priority, 0.25)
 scanner = gp.operators.SubsampledFourier(mask, centered=True)
 y = scanner(truth) + noise * (rng.standard_normal((mask.sum(), 2)) @ [1, 1j])
 
-summaries = {}
+summaries, results = {}, {}
 for family in ("stationary", "tv"):
     posterior = gp.Posterior(gp.fit(examples, family, scale="random"), scanner, y, noise)
-    summaries[f'"{family}"'] = summarize(family, posterior, truth, draws)
+    summaries[f'"{family}"'] = summary = summarize(family, posterior, truth, draws)
+    results[family] = {"psnr": psnr(summary.mean, truth), "coverage": coverage(summary, truth)}
 
 k_space = np.zeros(truth.shape, complex)
 k_space[mask] = y
 zero_filled = np.fft.ifft2(np.fft.ifftshift(k_space), norm="ortho").real
-print(f"Zero filling: PSNR {psnr(zero_filled, truth):.1f} dB")
+results["zero filling"] = psnr(zero_filled, truth)
+print(f"Zero filling: PSNR {results['zero filling']:.1f} dB")
 save_figure(
     options.out / "mri.png", truth, "log |k-space|", np.log(abs(k_space) + noise), summaries
 )

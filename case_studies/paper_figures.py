@@ -8,7 +8,7 @@ from scipy import stats
 
 import gibbsprior as gp
 
-options = read_options(__doc__)
+options, results = read_options(__doc__), {}
 
 
 def panels(count, height=3.2):
@@ -33,7 +33,9 @@ def figure_1():
         "f = 1.2 |sin 2θ|": lambda t: 1.2 * abs(jnp.sin(2 * t)),
         "f = 1 + 0.3 sin 5θ": lambda t: 1 + 0.3 * jnp.sin(5 * t),
     }
-    figure, axes = panels(4)
+    if options.quick:
+        shapes = dict([shapes.popitem()])
+    figure, axes = panels(len(shapes))
     turn = np.linspace(0, 2 * np.pi, 721)
     circle = np.stack([np.cos(turn), np.sin(turn)], axis=1)
     for ax, (name, f) in zip(axes, shapes.items(), strict=True):
@@ -43,6 +45,7 @@ def figure_1():
         ax.fill(*outline.T, color="0.8", lw=0)
         gp.plots.plot_body(body, ax=ax).set(title=name, xlim=(-1.8, 1.8), ylim=(-1.8, 1.8))
         error = abs(body.gauge_rows(circle) / np.sqrt(np.pi) - 1).max()
+        results.setdefault("errors of the disc", []).append(error)
         print(f"Figure 1, {name}: K* is the disc of area 1 to within {error:.0e}")
     figure.savefig(options.out / "paper_figure_1.png")
 
@@ -62,16 +65,23 @@ def figure_2():
     figure, axes = panels(len(epsilons), 3.5)
     for ax, epsilon in zip(axes, epsilons, strict=True):
         closed = gp.project(example_3(epsilon))
-        general = closed if options.quick else gp.project(example_3_log_density(epsilon), dim=2)
+        general = gp.project(example_3_log_density(epsilon), dim=2)
         convex = gp.project(example_3(epsilon), convex=True)
         gp.plots.plot_body(convex.body, ax=ax, color="C1", label="best convex body")
         gp.plots.plot_body(general.body, ax=ax, label="best star body")
         price = convex.report.price_of_convexity
         ax.set(title=f"ε = {epsilon}: price {price:.4f} nats", xlim=(-0.7, 0.7), ylim=(-0.7, 0.7))
+        verdict = general.body.convexity()
+        results[epsilon] = {
+            "by rays": general.report.cross_entropy.value,
+            "closed form": closed.report.cross_entropy.value,
+            "best convex": convex.report.cross_entropy.value,
+            "is convex": verdict.holds,
+        }
         print(
             f"Figure 2, ε = {epsilon}: cross-entropy {general.report.cross_entropy:.9f} by rays, "
             f"{closed.report.cross_entropy:.9f} in closed form, "
-            f"{convex.report.cross_entropy:.6f} if convex. {general.body.convexity()}"
+            f"{convex.report.cross_entropy:.6f} if convex. {verdict}"
         )
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     figure.savefig(options.out / "paper_figure_2.png")
@@ -79,6 +89,7 @@ def figure_2():
 
 def threshold(ax):
     found = gp.geometry.convexity_threshold(lambda e: gp.project(example_3(e)).body, 0.2, 0.6)
+    results["threshold"] = found.value
     print(f"K* turns convex at ε = {found:.7f}; (3 − √5)/2 = {(3 - np.sqrt(5)) / 2:.7f}")
     epsilons = np.linspace(0.15, 0.6, 3 if options.quick else 19)
     turn, step = np.linspace(0, np.pi / 2, 1001, retstep=True)
@@ -119,11 +130,15 @@ def distances(ax):
         xlabel="noise σ", ylabel="total variation", title="P = N(0, 1), y = 0.5", ylim=(5e-3, 20)
     )
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    results["distances"] = {
+        "true": np.array(truth),
+        "true on average": np.array(average),
+        "reports": reports,
+    }
     print(f"Largest error of the estimated TV: {abs(values - truth).max():.4f}")
 
 
-if not options.quick:
-    figure_1()
+figure_1()
 figure_2()
 figure, (left, right) = panels(2, 3.8)
 threshold(left)

@@ -9,8 +9,9 @@ from rivals import gaussian_mixture, print_table
 import gibbsprior as gp
 
 options = read_options(__doc__)
-side, size, examples, few, many = (3, 2, 400, 4, 8) if options.quick else (8, 16, 20_000, 80, 2000)
-run = {"draws": 10 if options.quick else 100, "chains": 2, "warmup": 100, "modes": False}
+side, size, examples = (6, 4, 4000) if options.quick else (8, 16, 20_000)
+few, many = (80, 200) if options.quick else (80, 2000)
+run = {"draws": 50 if options.quick else 100, "chains": 2, "warmup": 100, "modes": False}
 rng, dim = np.random.default_rng(0), side**2 - 1
 training = datasets.without_mean(datasets.patches(examples, size=side))
 unseen = datasets.without_mean(datasets.patches(many, datasets.UNSEEN, size=side))
@@ -33,13 +34,15 @@ tasks = {
     "Inpainting": (rng.permutation(pixels)[: side**2 // 2], 5 / 255),
     "Compressed sensing": (np.linalg.qr(rng.standard_normal((dim, side**2 // 4)))[0].T, 5 / 255),
 }
-figure = Figure((9.5, 8.5), dpi=90, layout="constrained")
+figure, results = Figure((9.5, 8.5), dpi=90, layout="constrained"), {}
 for axes, (task, (A, noise)) in zip(figure.subplots(3, 2), tasks.items(), strict=True):
     table = gp.compare(priors, A, unseen[:few], noise, **run)
+    results[task, "every prior"] = table
     print_table(f"{task}, {few} patches", table, psnr=True)
     gp.plots.plot_comparison(table, ax=axes[0]).set_title(task)
     leaders = {name: priors[name] for name in (union, mixture, "Gaussian")}
     table = gp.compare(leaders, A, unseen, noise, **run)
+    results[task, "leaders"] = table
     print_table(f"{task}, {many} patches", table, psnr=True)
     gp.plots.plot_calibration(table, ax=axes[1])
 figure.savefig(options.out / "patches.png")

@@ -18,9 +18,9 @@ if not options.quick:
     priors["union of 2, random scale"] = gp.fit(
         data.training, "union", components=2, scale="random"
     )
-    priors["mixture of 2 Gaussians"] = validated_mixture(data.training, 2, floors)
-table = gp.compare(priors, data.camera, data.chart, noise, draws=1000, modes=False)
-print_table("The 24 patches of the chart", table)
+priors["mixture of 2 Gaussians"] = validated_mixture(data.training, 2, floors)
+results = gp.compare(priors, data.camera, data.chart, noise, draws=1000, modes=False)
+print_table("The 24 patches of the chart", results)
 
 figure = Figure((11, 3.2), dpi=90, layout="constrained")
 band, calibration, ranking = figure.subplots(1, 3, width_ratios=[3, 3, 2])
@@ -30,6 +30,6 @@ summary = gp.Posterior(priors["ellipsoid"], data.camera, y, noise).summarize()
 gp.plots.plot_band(summary, x=data.wavelengths, truth=truth, color="C2", ax=band)
 band.set(title="Green patch, ellipsoid prior", xlabel="wavelength (nm)", ylabel="reflectance")
 band.legend(frameon=False, loc="upper left")
-gp.plots.plot_calibration(table, ax=calibration)
-gp.plots.plot_comparison(table, ax=ranking)
+gp.plots.plot_calibration(results, ax=calibration)
+gp.plots.plot_comparison(results, ax=ranking)
 figure.savefig(options.out / "spectra.png")

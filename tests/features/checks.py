@@ -15,6 +15,8 @@ from tolerances import assert_within_errors, z_limit
 import gibbsprior as gp
 
 DRAWS = 400
+# The run that sets the mode's weight has 400 draws or more, and forgets its state in 8 or fewer.
+WEIGHT_ESS = 50
 
 
 def _features(x):
@@ -40,22 +42,31 @@ def check_sample(posterior, reference):
 
 
 def check_map(posterior, reference):
-    """No point is better, for some weight on the gauge that a short run could have estimated."""
+    """No point has a lower w·gauge − log likelihood, with w = E[1/scale] / E[precision].
+
+    If the mode is exact for an estimate ŵ, a point x can beat it by at most
+    |ŵ − w|·|gauge(x) − gauge(mode)|. That is zero at a fixed scale under known noise.
+    """
     modes, rng = posterior.map().reshape(-1, DIM), np.random.default_rng(0)
     assert (reference.log_box(modes) == 0).all()
-    slopes = reference.prior.scale.slope(reference.gauges(pool()[0]), DIM)
+    points = pool()[0]
+    inverse_scales = reference.inverse_scale(points)
     for mode, y in zip(modes, reference.rows, strict=True):
         truth = reference.weighted(y)
-        factors = np.c_[slopes, reference.precision(truth.points, y)]
+        factors = np.c_[inverse_scales, reference.precision(points, y)]
         means = truth.expect(factors)[0]
-        # The run behind the weight is taken to be worth at least 50 independent draws.
-        error = np.sqrt(truth.expect((factors / means - 1) ** 2)[0].sum() / 50)
-        weights = means[0] / means[1] * np.exp(z_limit() * error * np.linspace(-1, 1, 201))
+        weight = means[0] / means[1]
+        # To first order, the ratio's relative error is that of the mean of these.
+        terms = (factors / means) @ [1, -1]
+        variance = truth.expect(terms**2)[0] / WEIGHT_ESS + truth.expect(terms)[1] ** 2
+        weight_error = z_limit() * weight * np.sqrt(variance)
+
         nearby = mode + np.geomspace(1e-3, 1, 3072)[:, None] * rng.standard_normal((3072, DIM))
-        x = np.vstack([mode, nearby, truth.points[rng.choice(len(slopes), 1023, p=truth.weights)]])
+        x = np.vstack([mode, nearby, points[rng.choice(len(points), 1023, p=truth.weights)]])
         x = x.clip(reference.lower, reference.upper)
-        values = np.outer(weights, reference.gauges(x)) - reference.known_log_likelihood(x, y)
-        assert (values[:, 0] - values.min(axis=1)).min() < 1e-3
+        gauges = reference.gauges(x)
+        values = weight * gauges - reference.known_log_likelihood(x, y)
+        assert (values[0] - values - weight_error * abs(gauges - gauges[0])).max() < 1e-3
 
 
 def check_evidence(posterior, reference):

@@ -114,6 +114,12 @@ class Reference:
         residuals, covariance = self.residuals(x, y)
         return stats.multivariate_t(shape=covariance, df=WEIGHT).logpdf(residuals)
 
+    def inverse_scale(self, x):
+        """The mean of 1/scale given x, which is Gamma(a + d, rate b + gauge)."""
+        if self.cell.scale == "fixed":
+            return np.ones(len(x))
+        return (self.prior.scale.a + DIM) / (self.prior.scale.b + self.gauges(x))
+
     def precision(self, x, y):
         """The mean factor on the noise's precision, given x."""
         if self.cell.noise != "unknown":

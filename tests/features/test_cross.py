@@ -1,22 +1,21 @@
-"""Every prior with every feature: a right answer, or a refusal that docs/limits.md lists.
+"""Every prior with every feature: a right answer, or a refusal that is written down here.
 
-The default run makes about 200 statistical assertions, so new seeds would fail it wrongly about
-one time in fifty. CROSS=first:last runs every call in that slice of the full cross instead.
+With the slow cells it makes about 200 statistical assertions, so new seeds would fail it wrongly
+about one time in fifty. CROSS=first:last runs every call in that slice of the full cross instead.
 """
 
 import os
 import re
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from features import cells
 from features.checks import CHECKS
-from features.listed import ROWS
 from features.reference import Reference, Weighted, prior_on_pool
 from tolerances import assert_within_errors
 
-from gibbsprior.fitting.fit import FAMILIES
+import gibbsprior as gp
 
 # The runs are short, and the checks allow for their effective size.
 pytestmark = pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")
@@ -34,16 +33,11 @@ def plans():
 
 
 PLANS = plans()
-
-
-def may_not_start(cell):
-    """The failure that the manual lists for counts whose rates can be negative."""
-    is_signed = cell.operator == "wavelet" or cell.bounds == "some_free"
-    return suppress(FloatingPointError) if cell.noise == "poisson" and is_signed else nullcontext()
+QUICK = ("ellipsoid",)
 
 
 def refusal(cell, call):
-    """What the manual says of this call in this cell: it works, or is refused in these words."""
+    """What this call does in this cell: it works, or is refused in these words."""
     is_large = cell.route == "large"
     samples = call in ("sample", "tv_bound", "reweight", "compare", "save") or (
         call == "map" and (cell.scale == "random" or cell.noise == "unknown")
@@ -63,14 +57,15 @@ def refusal(cell, call):
         "tempering needs": is_concave and samples,
         "Annealing the evidence is limited": is_large and call == "evidence" and not is_diagonal,
     }
-    assert set(applies) <= set(ROWS)
     words = next((words for words in applies if applies[words]), None)
     return (
         pytest.raises((ValueError, TypeError), match=re.escape(words)) if words else nullcontext()
     )
 
 
-@pytest.mark.parametrize("name", PLANS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.slow) for name in PLANS]
+)
 def test_each_call_is_right_or_refused(name, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for cell, calls in PLANS[name]:
@@ -82,7 +77,7 @@ def test_each_call_is_right_or_refused(name, monkeypatch, tmp_path):
         assert_within_errors(whole.log_mass, 0, error)
         for call in calls:
             print(cell, call)  # Pytest shows this on a failure.
-            with may_not_start(cell), refusal(cell, call):
+            with refusal(cell, call):
                 posterior = posterior or reference.posterior()
                 CHECKS[call](posterior, reference)
 
@@ -102,7 +97,10 @@ def test_the_evidence_where_bounds_hold_little_of_a_long_thin_prior():
 
 
 def test_the_default_cells_cover_every_family_and_feature():
-    assert set(FAMILIES) - {"auto"} <= set(cells.FAMILIES)
+    with pytest.raises(ValueError, match="family must be one of") as unknown:
+        gp.fit(cells.examples(), "?")
+    named = set(re.findall(r"'(\w+)'", str(unknown.value)))
+    assert named ^ set(cells.FAMILIES) == {"auto", "projected", "custom"}
     families = list(cells.covering_cells())
     axes = {
         "scale": cells.SCALES,

@@ -1,12 +1,9 @@
-"""Each row of docs/limits.md is refused in the words that it quotes."""
-
-import re
+"""The combinations and sizes that are refused, each with the words that a user can look up."""
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from features.listed import ROWS
 from scipy import sparse
 
 import gibbsprior as gp
@@ -38,33 +35,47 @@ COMBINATIONS = {
         gp.LpBall(3, 0.5), np.eye(2, 3)
     ),
 }
-SIZES = {
-    "This family keeps dense matrices": lambda n: gp.fit(examples(n)),
-    "A bare log density is limited": lambda n: gp.project(lambda x: -x @ x, dim=n),
-    "Integrals along rays are limited": lambda n: gp.project(dist.Gumbel(np.zeros(n)).to_event()),
-    "no formula for its volume": lambda n: gp.TotalVariation((2, -(-n // 2))).log_volume(),
-    "only up to 256 dimensions": lambda n: gp.LinearImage(
-        gp.LpBall(n + 1, 1), np.eye(n, n + 1)
-    ).log_volume(),
-    "singular values, but shape": lambda n: gp.SchattenBall((n, n), 1).log_volume(),
-    "found by search": lambda n: gp.geometry.radial_distance(gp.LpBall(n, 3), gp.LpBall(n, 1)),
-    "tempering needs": lambda n: posterior(n, 0.5).sample(),
-    "Annealing the evidence is limited": lambda n: posterior(n, bounds=(0, 1)).log_evidence(),
-    '"exact" sampler needs': lambda n: posterior(n, 2, A=sparse.eye(n)).sample(sampler="exact"),
-}
 MEMORY = {"of memory available": lambda: posterior().sample(10**12)}
+# The largest size that is allowed, and a call at a given size.
+SIZES = {
+    "This family keeps dense matrices": (2048, lambda n: gp.fit(examples(n))),
+    "A bare log density is limited": (256, lambda n: gp.project(lambda x: -x @ x, dim=n)),
+    "Integrals along rays are limited": (
+        1024,
+        lambda n: gp.project(dist.Gumbel(np.zeros(n)).to_event()),
+    ),
+    "no formula for its volume": (4096, lambda n: gp.TotalVariation((2, -(-n // 2))).log_volume()),
+    "only up to 256 dimensions": (
+        256,
+        lambda n: gp.LinearImage(gp.LpBall(n + 1, 1), np.eye(n, n + 1)).log_volume(),
+    ),
+    "singular values, but shape": (128, lambda n: gp.SchattenBall((n, n), 1).log_volume()),
+    "found by search": (
+        128,
+        lambda n: gp.geometry.radial_distance(gp.LpBall(n, 3), gp.LpBall(n, 1)),
+    ),
+    "tempering needs": (1024, lambda n: posterior(n, 0.5).sample()),
+    "Annealing the evidence is limited": (
+        1024,
+        lambda n: posterior(n, bounds=(0, 1)).log_evidence(),
+    ),
+    '"exact" sampler needs': (
+        4096,
+        lambda n: posterior(n, 2, A=sparse.eye(n)).sample(sampler="exact"),
+    ),
+}
 
 
-def test_the_page_lists_these_and_no_others():
-    assert set(ROWS) == {*COMBINATIONS, *SIZES, *MEMORY}
-
-
-@pytest.mark.parametrize("words", ROWS)
-def test_a_listed_refusal_is_made(words, tmp_path, monkeypatch):
+@pytest.mark.parametrize("words", COMBINATIONS | MEMORY)
+def test_a_request_is_refused(words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    sizes = []
-    if words in SIZES:
-        sizes = [int(re.search(r"\| ([\d,]+) ", ROWS[words])[1].replace(",", "")) + 1]
+    with pytest.raises((ValueError, TypeError), match=words):
+        (COMBINATIONS | MEMORY)[words]()
+
+
+@pytest.mark.parametrize("words", SIZES)
+def test_one_more_than_the_limit_is_refused_and_the_limit_named(words):
+    most, call = SIZES[words]
     with pytest.raises((ValueError, TypeError), match=words) as refusal:
-        (COMBINATIONS | SIZES | MEMORY)[words](*sizes)
-    assert all(str(size - 1) in str(refusal.value).replace(",", "") for size in sizes)
+        call(most + 1)
+    assert str(most) in str(refusal.value).replace(",", "")
