@@ -13,10 +13,12 @@ PAGES = [
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
     if BLOCK.search(page.read_text("utf-8"))
 ]
+QUICK = ("docs/tutorial.md", "docs/fitting.md")
 
 
 def marks(page):
-    return [pytest.mark.arviz] if "import arviz" in (ROOT / page).read_text("utf-8") else []
+    arviz = [pytest.mark.arviz] if "import arviz" in (ROOT / page).read_text("utf-8") else []
+    return arviz if page in QUICK else [*arviz, pytest.mark.slow]
 
 
 @pytest.mark.parametrize("page", [pytest.param(page, marks=marks(page)) for page in PAGES])

@@ -91,6 +91,7 @@ def test_a_rival_in_a_comparison_has_its_own_posterior(noise, operator, bounds):
     CHECKS["compare"](None, Reference(cell), cells.TRUE_PRIOR)
 
 
+@pytest.mark.slow
 def test_the_evidence_where_bounds_hold_little_of_a_long_thin_prior():
     reference = Reference(cells.Cell("tv", "random", "many_sd", "mask", "missing", "partial"))
     CHECKS["evidence"](reference.posterior(), reference)
