@@ -31,6 +31,10 @@ class StarBody(eqx.Module):
 
     A subclass gives ``dim`` and ``point_gauge``. The volume, the draws, the convexity verdict and
     the posterior then come by general routes; the other hooks opt into faster ones.
+
+    Example:
+        >>> isinstance(gp.LpBall(2, 1), gp.StarBody)
+        True
     """
 
     if TYPE_CHECKING:  # A subclass gives it as a field or as a property.
@@ -96,33 +100,96 @@ class StarBody(eqx.Module):
         )
 
     def gauge(self, x: Any) -> jax.Array:
-        """‖x‖_K = inf{t > 0 : x ∈ tK}, batched over leading axes, in the caller's precision."""
+        """‖x‖_K = inf{t > 0 : x ∈ tK}.
+
+        Args:
+            x: Points, of shape (..., dim).
+
+        Returns:
+            Their gauges, in the caller's precision.
+
+        Example:
+            >>> float(gp.LpBall(2, 1).gauge([3, -4]))
+            7.0
+        """
         if jnp.shape(x := jnp.asarray(x, dtype=float))[-1:] != (self.dim,):
             raise ValueError(f"Points must have shape (..., {self.dim}), but got {x.shape}.")
         return _batched_gauge(to_jax(self), x)
 
     def radial(self, u: Any) -> jax.Array:
-        """ρ_K(u) = 1/‖u‖_K, the distance to the boundary along a unit vector u."""
+        """ρ_K(u) = 1/‖u‖_K.
+
+        Args:
+            u: Unit vectors, of shape (..., dim).
+
+        Returns:
+            The distance to the boundary along each.
+
+        Example:
+            >>> float(gp.LpBall(2, 1).radial([0, 1]))
+            1.0
+        """
         return 1 / self.gauge(u)
 
     def gauge_rows(self, x: np.ndarray) -> np.ndarray:
-        """The gauge along the last axis, on NumPy float64 and in bounded memory."""
+        """Hook: the gauge along the last axis, on NumPy float64 and in bounded memory."""
         return map_rows(self.point_gauge, x)
 
     def log_volume(self, seed: int = 0) -> Estimate:
-        """log vol(K), exact or with a standard error."""
+        """log vol(K).
+
+        Args:
+            seed: The seed of the estimate, where there is no formula.
+
+        Returns:
+            The value, exact or with a standard error.
+
+        Example:
+            >>> print(gp.LpBall(2, 1).log_volume())
+            0.693147 (closed form)
+        """
         return _log_volume(self, integer("seed", seed, 0))
 
     def convexity(self, seed: int = 0) -> Verdict:
-        """Whether K is convex, with a witness when it is not."""
+        """Whether K is convex.
+
+        Args:
+            seed: The seed of the search, where one is needed.
+
+        Returns:
+            The verdict, with a witness when K is not convex.
+
+        Example:
+            >>> gp.LpBall(2, 0.5).convexity().holds
+            False
+        """
         return _convexity(self, integer("seed", seed, 0))
 
     def dilate(self, t: Any) -> StarBody:
-        """The body tK."""
+        """Scale the body about the origin.
+
+        Args:
+            t: A positive factor.
+
+        Returns:
+            The body tK.
+
+        Example:
+            >>> float(gp.LpBall(2, 1).dilate(2).gauge([3, -4]))
+            3.5
+        """
         return Dilate(self, Scaling(1 / positive("The dilation t", t), (self.dim,)))
 
     def unit_volume(self) -> StarBody:
-        """The dilate of volume 1."""
+        """Normalise the body.
+
+        Returns:
+            Its dilate of volume 1.
+
+        Example:
+            >>> float(gp.LpBall(2, np.inf).unit_volume().gauge([1, 0]))
+            2.0
+        """
         return self.dilate(math.exp(-self.log_volume().value / self.dim))
 
 

@@ -27,6 +27,9 @@ class CustomBody(StarBody):
         gauge: The function. Where its gradient is undefined, 0 is used.
         dim: The dimension.
         convex: Pass True if you know that the gauge is convex, to skip the search for a witness.
+
+    Example:
+        >>> body = gp.CustomBody(lambda x: abs(x).sum() + abs(x.sum()), 2, convex=True)
     """
 
     function: Callable[[Array], Array] = eqx.field(static=True)

@@ -25,6 +25,9 @@ class HomogeneousFlow(StarBody):
         linears: Invertible matrices, of shape (layers + 1, dim, dim).
         inputs: Of shape (layers, width, dim // 2).
         outputs: Of shape (layers, dim − dim // 2, width).
+
+    Example:
+        >>> body = gp.HomogeneousFlow([np.eye(2)] * 2, np.ones((1, 4, 1)), np.ones((1, 1, 4)))
     """
 
     linears: Array

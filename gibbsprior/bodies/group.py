@@ -56,6 +56,10 @@ class GroupBall(StarBody):
     Args:
         groups: Lists of indices that together cover 0 to dim − 1. They may overlap; the volume is
             then estimated, and the draws are Markov.
+
+    Example:
+        >>> float(gp.GroupBall([[0, 1], [2]]).gauge([3, 4, 1]))
+        6.0
     """
 
     norm: GroupSum

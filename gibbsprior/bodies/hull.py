@@ -1,7 +1,5 @@
 """Exact volumes and draws for polytopes that Qhull can triangulate."""
 
-from __future__ import annotations
-
 import itertools
 import math
 
@@ -9,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import spatial, special
 
 from gibbsprior.core.precision import Array
@@ -20,16 +19,10 @@ _MOST_FACETS = 200_000
 
 
 class Cones(eqx.Module):
-    """A polytope cut into simplices that meet at the origin.
+    """A polytope cut into simplices that meet at the origin. ``corners`` index ``vertices``."""
 
-    Attributes:
-        vertices: Of shape (n, dim).
-        corners: The indices of each simplex's other corners, of shape (simplices, dim).
-        log_volumes: One for each simplex.
-    """
-
-    vertices: Array
-    corners: Array
+    vertices: Float[Array, "n dim"]
+    corners: Int[Array, "simplices dim"]
     log_volumes: Array
 
     def log_volume(self) -> Array:

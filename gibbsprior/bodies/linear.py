@@ -20,7 +20,15 @@ from gibbsprior.structure.groups import GroupSum
 
 
 class Preimage(Pullback):
-    """The body with the gauge ‖Wx‖ of ``body``. W is square or tall, a matrix or an operator."""
+    """The body with the gauge ‖Wx‖ of another.
+
+    Args:
+        body: The other body.
+        W: A square or tall matrix or operator, with no null space.
+
+    Example:
+        >>> body = gp.Preimage(gp.LpBall(3, 1), [[1, 0], [0, 1], [1, -1]])
+    """
 
     def __init__(self, body: StarBody, W: Any) -> None:
         body, operator = require_body(body), as_injective(W)
@@ -53,6 +61,9 @@ class LinearImage(Pullback):
             disjoint groups, a small polytope, or a linear image of one of these.
         M: A square or wide matrix of full rank, or an operator. With a wide M the gauge is a convex
             program, solved to about nine digits in float64, and differentiable in x and in M.
+
+    Example:
+        >>> dictionary = gp.LinearImage(gp.LpBall(3, 1), [[1, 0, 1], [0, 1, 1]])
     """
 
     def __init__(self, body: StarBody, M: Any) -> None:
@@ -92,7 +103,15 @@ def _wide_image(body: StarBody, M: Array) -> tuple[StarBody, Operator]:
 
 
 class Ellipsoid(Pullback):
-    """The image of the Euclidean unit ball under a square matrix M; its gauge is ‖M⁻¹x‖₂."""
+    """The image of the Euclidean unit ball under M; its gauge is ‖M⁻¹x‖₂.
+
+    Args:
+        M: An invertible matrix.
+
+    Example:
+        >>> float(gp.Ellipsoid(np.diag([4, 1])).gauge([2, 0]))
+        0.5
+    """
 
     def __init__(self, M: Any) -> None:
         M = real_array("M", M, 2)

@@ -49,7 +49,16 @@ def lp_norm(x: Array, p: float) -> Array:
 
 
 class LpBall(StarBody):
-    """The set ‖x‖_p ≤ 1 in ``dim`` dimensions, for 0 < p ≤ ∞. It is convex when p ≥ 1."""
+    """The set ‖x‖_p ≤ 1. It is convex when p ≥ 1.
+
+    Args:
+        dim: The dimension.
+        p: The exponent, with 0 < p ≤ ∞.
+
+    Example:
+        >>> float(gp.LpBall(2, 2).gauge([3, 4]))
+        5.0
+    """
 
     dim: int = eqx.field(static=True)
     p: float = eqx.field(static=True)

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from gibbsprior.bodies.base import StarBody, require_body
 from gibbsprior.bodies.linear import Ellipsoid, ellipsoid_whitener
@@ -55,8 +56,8 @@ class Assorted(eqx.Module):
 class Ellipsoids(eqx.Module):
     """Ellipsoids in stacked arrays, so that the compiled code does not grow with their number."""
 
-    whiteners: np.ndarray
-    matrices: np.ndarray
+    whiteners: Float[np.ndarray, "parts dim dim"]
+    matrices: Float[np.ndarray, "parts dim dim"]
     log_determinants: Array
 
     has_independent_draws = True

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from scipy import optimize
 
 from gibbsprior.bodies.base import Pullback, StarBody
@@ -23,7 +24,7 @@ _MOST_NORMALS = 2048
 class Faceted(Triangulated):
     """The set where normals·x ≤ 1."""
 
-    normals: Array
+    normals: Float[Array, "facets dim"]
 
     @property
     def dim(self) -> int:
@@ -52,11 +53,24 @@ class Polytope(Pullback):
     """A convex polytope with the origin inside, made by ``from_vertices`` or ``from_facets``.
 
     Its volume and its draws are exact when it is small enough to triangulate.
+
+    Example:
+        >>> triangle = gp.Polytope.from_vertices([[2, 0], [-1, 1], [-1, -1]])
     """
 
     @classmethod
     def from_vertices(cls, vertices: Any) -> Polytope:
-        """The convex hull of the rows of ``vertices``. It need not be symmetric."""
+        """The convex hull of points. It need not be symmetric.
+
+        Args:
+            vertices: One point in each row.
+
+        Returns:
+            The polytope.
+
+        Example:
+            >>> diamond = gp.Polytope.from_vertices([[1, 0], [0, 1], [-1, 0], [0, -1]])
+        """
         vertices = real_array("vertices", vertices, 2)
         if not _surround_origin(vertices):
             raise ValueError(
@@ -69,7 +83,18 @@ class Polytope(Pullback):
 
     @classmethod
     def from_facets(cls, A: Any, b: Any = 1.0) -> Polytope:
-        """The set where Ax ≤ b, for b > 0: one number, or one for each row of A."""
+        """The set where Ax ≤ b, which must be bounded.
+
+        Args:
+            A: One facet's normal in each row.
+            b: One positive number, or one for each row of A.
+
+        Returns:
+            The polytope.
+
+        Example:
+            >>> square = gp.Polytope.from_facets([[1, 0], [0, 1], [-1, 0], [0, -1]])
+        """
         A, b = real_array("A", A, 2), positive("b, to keep the origin inside,", b, None)
         if b.shape not in {(), (len(A),)}:
             raise ValueError(f"b must be one number or have shape {(len(A),)}, not {b.shape}.")

@@ -23,10 +23,15 @@ from gibbsprior.structure.unions import Structure
 
 
 class SchattenBall(StarBody):
-    """The matrices of ``shape``, flattened by rows, whose singular values have ‖σ‖_p ≤ 1.
+    """The matrices, flattened by rows, whose singular values have ‖σ‖_p ≤ 1; convex when p ≥ 1.
 
-    p = 1 is the nuclear norm, 2 the Frobenius norm and ∞ the spectral norm. It is convex when
-    p ≥ 1.
+    Args:
+        shape: (rows, columns).
+        p: 1 is the nuclear norm, 2 the Frobenius norm and ∞ the spectral norm.
+
+    Example:
+        >>> float(gp.SchattenBall((2, 2), 1).gauge([3, 0, 0, -4]))
+        7.0
     """
 
     shape: tuple[int, ...] = eqx.field(static=True)

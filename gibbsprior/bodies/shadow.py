@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.hull import Cones, triangulate
@@ -34,7 +35,7 @@ class Shadow(Triangulated):
     """The body with the gauge min{‖z‖ : Qz = x}, for a Q with orthonormal rows."""
 
     program: Program
-    Q: Array
+    Q: Float[Array, "dim coefficients"]
 
     has_costly_gauge = True
 

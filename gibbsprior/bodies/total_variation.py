@@ -23,6 +23,10 @@ class TotalVariation(ImageBody):
         isotropic: Sum the Euclidean norm of each pixel's differences, not their absolute values.
         weight: The factor of the whole gauge.
         mean_weight: The weight of the mean.
+
+    Example:
+        >>> float(gp.TotalVariation(4).gauge([-1, -1, 1, 1]))
+        2.0
     """
 
     operator: Differences

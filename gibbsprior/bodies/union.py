@@ -20,7 +20,14 @@ class _Union(PowerSum):
 
 
 class Union(_Union):
-    """The union of ``bodies``. Its gauge is the smallest of theirs."""
+    """The union of bodies. Its gauge is the smallest of theirs.
+
+    Args:
+        bodies: One or more bodies of one dimension.
+
+    Example:
+        >>> cross = gp.Union([gp.Ellipsoid(np.diag([3, 1])), gp.Ellipsoid(np.diag([1, 3]))])
+    """
 
     power = math.inf
 
@@ -29,6 +36,12 @@ class SoftUnion(_Union):
     """The body with the gauge (Σ a_i^(−d))^(−1/d), where the a_i are the gauges of ``bodies``.
 
     Its volume is the sum of theirs. It contains their union, and approaches it as d grows.
+
+    Args:
+        bodies: One or more bodies of one dimension.
+
+    Example:
+        >>> cross = gp.SoftUnion([gp.Ellipsoid(np.diag([3, 1])), gp.Ellipsoid(np.diag([1, 3]))])
     """
 
     @property

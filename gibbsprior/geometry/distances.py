@@ -17,7 +17,19 @@ _ASCENTS = 20
 
 @in_float64
 def radial_distance(K: StarBody, L: StarBody, *, seed: int = 0) -> Estimate:
-    """The largest |ρ_K(u) − ρ_L(u)| over unit vectors u."""
+    """The largest |ρ_K(u) − ρ_L(u)| over unit vectors u.
+
+    Args:
+        K: A body.
+        L: A body of the same dimension.
+        seed: The seed of the search.
+
+    Returns:
+        A lower bound, found by search.
+
+    Example:
+        >>> gap = gp.geometry.radial_distance(gp.LpBall(2, 1), gp.LpBall(2, 2))
+    """
     same_dimension([K, L])
     points = np.concatenate([boundary_points(K, seed), boundary_points(L, seed)])
     gaps = np.linalg.norm(points, axis=1) * (1 / K.gauge_rows(points) - 1 / L.gauge_rows(points))
@@ -32,8 +44,16 @@ def radial_distance(K: StarBody, L: StarBody, *, seed: int = 0) -> Estimate:
 def hausdorff_distance(K: StarBody, L: StarBody, *, seed: int = 0) -> Estimate:
     """The farthest that a point of either body lies from the other.
 
-    For convex bodies the search gives a lower bound. Otherwise it may also miss the nearest point,
-    and so err either way.
+    Args:
+        K: A body.
+        L: A body of the same dimension.
+        seed: The seed of the search.
+
+    Returns:
+        A lower bound if both are convex. Otherwise the search may err either way.
+
+    Example:
+        >>> gap = gp.geometry.hausdorff_distance(gp.LpBall(2, 1), gp.LpBall(2, 2))
     """
     count = 2**14 if same_dimension([K, L])[0].dim <= QUADRATURE_LIMIT else 1024
     on_K, on_L = boundary_points(K, seed, count), boundary_points(L, seed, count)

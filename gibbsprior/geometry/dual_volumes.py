@@ -40,7 +40,20 @@ class _GeometricMean(StarBody):
 
 
 def log_dual_mixed_volume(K: StarBody, L: StarBody, i: float = -1, *, seed: int = 0) -> Estimate:
-    """log Ṽ_i(K, L), where Ṽ_i(K, L) = ∫ ρ_K^i ρ_L^(d−i) du / d over the unit sphere."""
+    """log Ṽ_i(K, L), where Ṽ_i(K, L) = ∫ ρ_K^i ρ_L^(d−i) du / d over the unit sphere.
+
+    Args:
+        K: A body.
+        L: A body of the same dimension.
+        i: Any real number.
+        seed: The seed of the estimate.
+
+    Returns:
+        The value, with its standard error.
+
+    Example:
+        >>> mixed = gp.geometry.log_dual_mixed_volume(gp.LpBall(2, 1), gp.LpBall(2, 2))
+    """
     same_dimension([K, L])
     i, seed = float(real_array("i", i, 0)), integer("seed", seed, 0)
     moment = _sampled_log_moment(K, L, i, seed)
@@ -52,8 +65,16 @@ def log_dual_mixed_volume(K: StarBody, L: StarBody, i: float = -1, *, seed: int 
 def lutwak_gap(K: StarBody, L: StarBody, *, seed: int = 0) -> Estimate:
     """d·log Ṽ₋₁(K, L) + log vol(K) − (d+1)·log vol(L), which is 0 for dilates and else positive.
 
-    If L is the optimal body of a source, this is how many nats of cross-entropy the best dilate of
-    K loses on that source.
+    Args:
+        K: A body.
+        L: A body of the same dimension.
+        seed: The seed of the estimate.
+
+    Returns:
+        If L is a source's optimal body, the nats of cross-entropy that K's best dilate loses on it.
+
+    Example:
+        >>> gap = gp.geometry.lutwak_gap(gp.LpBall(2, 1), gp.LpBall(2, 2))
     """
     same_dimension([K, L])
     moment = _sampled_log_moment(K, L, -1, integer("seed", seed, 0))
@@ -66,16 +87,34 @@ def lutwak_gap(K: StarBody, L: StarBody, *, seed: int = 0) -> Estimate:
 
 
 def radial_sum(bodies: Any) -> StarBody:
-    """The body whose radial function is the sum of those of ``bodies``."""
+    """Add bodies along each ray.
+
+    Args:
+        bodies: One or more bodies of one dimension.
+
+    Returns:
+        The body whose radial function is the sum of theirs.
+
+    Example:
+        >>> body = gp.geometry.radial_sum([gp.LpBall(2, 1), gp.LpBall(2, 2)])
+    """
     bodies = same_dimension(bodies)
     return RadialMean(bodies, np.zeros(len(bodies)), 1)
 
 
 def harmonic_blaschke(bodies: Any, weights: Any = None, *, seed: int = 0) -> StarBody:
-    """The body with ρ^(d+1)/vol = Σ w_i ρ_i^(d+1)/vol_i. The weights default to 1.
+    """The optimal body of a mixture, from its components' optimal bodies.
 
-    The optimal body of a mixture is this combination of its components' optimal bodies. The size of
-    the result inherits the error of any volume that is estimated.
+    Args:
+        bodies: One or more bodies of one dimension.
+        weights: The positive w_i, by default 1.
+        seed: The seed of any estimated volume, whose error the result's size inherits.
+
+    Returns:
+        The body with ρ^(d+1)/vol = Σ w_i ρ_i^(d+1)/vol_i.
+
+    Example:
+        >>> body = gp.geometry.harmonic_blaschke([gp.LpBall(2, 1), gp.LpBall(2, 2)])
     """
     bodies = same_dimension(bodies)
     weights = np.ones(len(bodies)) if weights is None else positive("weights", weights, 1)

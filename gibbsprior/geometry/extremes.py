@@ -26,7 +26,20 @@ _LOWER, _UPPER = "search; a lower bound", "search; an upper bound"
 
 @in_float64
 def support(body: StarBody, u: Any, *, seed: int = 0) -> Estimate:
-    """h_K(u) = max{u·x : x in K}, batched over the leading axes of u."""
+    """The support function h_K(u) = max{u·x : x in K}.
+
+    Args:
+        body: K.
+        u: Vectors, of shape (..., dim).
+        seed: The seed of the search, where one is needed.
+
+    Returns:
+        One value for each vector: exact for an ellipsoid, else a lower bound.
+
+    Example:
+        >>> gp.geometry.support(gp.LpBall(2, 2), [3, 4]).value
+        5.0
+    """
     u, dim = real_array("u", u), require_body(body).dim
     if u.shape[-1:] != (dim,) or u.size == 0:
         raise ValueError(f"u must have shape (..., {dim}), but has {u.shape}.")
@@ -40,7 +53,19 @@ def support(body: StarBody, u: Any, *, seed: int = 0) -> Estimate:
 
 @in_float64
 def outer_radius(body: StarBody, *, seed: int = 0) -> Estimate:
-    """The radius of the smallest ball about the origin that contains the body."""
+    """The radius of the smallest ball about the origin that contains the body.
+
+    Args:
+        body: A body.
+        seed: The seed of the search, where one is needed.
+
+    Returns:
+        The radius: exact by a formula, or else a lower bound.
+
+    Example:
+        >>> gp.geometry.outer_radius(gp.LpBall(4, np.inf)).value
+        2.0
+    """
     if radii := _closed_radii(body):
         return Estimate(radii[1])
     return best_of(np.exp(_extreme_log_radii(body, 1, seed)), _LOWER)
@@ -48,7 +73,19 @@ def outer_radius(body: StarBody, *, seed: int = 0) -> Estimate:
 
 @in_float64
 def inner_radius(body: StarBody, *, seed: int = 0) -> Estimate:
-    """The radius of the largest ball about the origin inside the body."""
+    """The radius of the largest ball about the origin inside the body.
+
+    Args:
+        body: A body.
+        seed: The seed of the search, where one is needed.
+
+    Returns:
+        The radius: exact by a formula, or else an upper bound.
+
+    Example:
+        >>> gp.geometry.inner_radius(gp.LpBall(4, 1)).value
+        0.5
+    """
     if radii := _closed_radii(body):
         return Estimate(radii[0])
     return best_of(-np.exp(_extreme_log_radii(body, -1, seed)), _UPPER) * -1
@@ -58,9 +95,18 @@ def inner_radius(body: StarBody, *, seed: int = 0) -> Estimate:
 def kernel_radius(body: StarBody, *, seed: int = 0) -> Estimate:
     """The radius of the largest ball about the origin from all of which the whole body is visible.
 
-    It is 1 over the gauge's Lipschitz constant, and the inner radius if the body is convex. If the
-    slope keeps growing over shorter distances, as at a cusp, the value is 0, and ``stderr`` is an
-    upper bound.
+    It is 1 over the gauge's Lipschitz constant, and the inner radius if the body is convex.
+
+    Args:
+        body: A body.
+        seed: The seed of the search, where one is needed.
+
+    Returns:
+        The radius, or an upper bound. At a cusp the value is 0, and ``stderr`` is an upper bound.
+
+    Example:
+        >>> gp.geometry.kernel_radius(gp.LpBall(4, 1)).value
+        0.5
     """
     verdict = require_body(body).convexity(seed)
     if verdict.holds:

@@ -20,11 +20,23 @@ _FLAT = 1e-8
 def convexity_threshold(
     make_body: Callable[[float], StarBody], low: float, high: float, *, seed: int = 0
 ) -> Estimate:
-    """The parameter between ``low`` and ``high`` at which ``make_body`` turns convex.
+    """The parameter at which a family of bodies turns convex.
 
-    Exactly one end must give a non-convex body. In two and three dimensions the answer is the
-    root of the least curvature of the gauge. Above that it is where witnesses stop being found,
-    so the family may stay non-convex beyond it. The error given is the root finder's resolution.
+    In two and three dimensions it is the root of the least curvature of the gauge. Above that it is
+    where witnesses stop being found, so the family may stay non-convex beyond it.
+
+    Args:
+        make_body: A function from the parameter to a body.
+        low: The least parameter to try.
+        high: The greatest. Exactly one of the two ends must give a non-convex body.
+        seed: The seed of the search.
+
+    Returns:
+        The parameter. Its error is the root finder's resolution.
+
+    Example:
+        >>> round(gp.geometry.convexity_threshold(lambda p: gp.LpBall(4, p), 0.5, 2).value, 4)
+        1.0
     """
     low, high = float(real_array("low", low, 0)), float(real_array("high", high, 0))
     seed = integer("seed", seed, 0)

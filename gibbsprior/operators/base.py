@@ -42,6 +42,9 @@ class Operator(eqx.Module):
     A subclass gives ``input_shape``, ``output_shape`` and ``apply``; the rest is derived. Signals
     are flattened by rows. A map with complex output returns the real parts and then the imaginary
     parts, so its flat output is twice the size of ``output_shape``.
+
+    Example:
+        >>> masked_blur = gp.operators.Mask([1, 0, 1]) @ gp.operators.Convolution([1, 1], 3)
     """
 
     if TYPE_CHECKING:  # A subclass gives each as a field or as a property.
@@ -124,9 +127,17 @@ class Operator(eqx.Module):
         return Product(self, inner)
 
     def __call__(self, signal: Any) -> Array:
-        """Measure signals of ``input_shape``, or flat ones, batched over leading axes.
+        """Measure signals.
 
-        The result is NumPy float64, except inside a caller's ``jit``, ``grad`` or ``vmap``.
+        Args:
+            signal: Of ``input_shape``, or flat, batched over leading axes.
+
+        Returns:
+            NumPy float64 except inside a caller's ``jit``, ``grad`` or ``vmap``.
+
+        Example:
+            >>> gp.operators.as_operator([[1, 1]])([3, 4])
+            array([7.])
         """
         x, rank = real_array("The signal", signal), len(self.input_shape)
         if x.shape[x.ndim - rank :] == self.input_shape:

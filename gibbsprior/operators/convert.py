@@ -33,6 +33,13 @@ def as_operator(A: Any, input_shape: Any = None, name: str = "A") -> Operator:
             multiple of the identity; or an operator.
         input_shape: The shape of a signal. A function or a number needs it.
         name: What error messages call ``A``.
+
+    Returns:
+        The operator. Code is first tested to be linear, with the right adjoint.
+
+    Example:
+        >>> gp.operators.as_operator(2, input_shape=(4, 4)).shape
+        (16, 16)
     """
     input_shape = None if input_shape is None else shape_tuple("input_shape", input_shape)
     operator = _converted(name, A, input_shape)

@@ -20,6 +20,13 @@ def gaussian_kernel(sigma: Any, ndim: int = 2) -> np.ndarray:
     Args:
         sigma: Its standard deviation in pixels: one number, or one for each axis.
         ndim: The number of axes, when ``sigma`` is one number.
+
+    Returns:
+        The kernel, with an odd length along each axis.
+
+    Example:
+        >>> gp.operators.gaussian_kernel(1.0).shape
+        (9, 9)
     """
     sigmas = positive("sigma", sigma, min(np.ndim(sigma), 1))
     sigmas = sigmas if sigmas.ndim else np.full(integer("ndim", ndim), sigmas)
@@ -50,6 +57,9 @@ class Convolution(Operator):
         kernel: An array of the signal's rank. Its entry ``size // 2`` is its centre.
         shape: The shape of the signal, and of the output.
         boundary: ``"periodic"`` wraps the signal around; ``"reflect"`` mirrors it about its edges.
+
+    Example:
+        >>> blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.0), (32, 32))
     """
 
     kernel: np.ndarray

@@ -38,7 +38,15 @@ def _spread(values: Array, places: Array) -> Array:
 
 
 class Mask(Operator):
-    """x ↦ x[mask], for a boolean ``mask`` of the signal's shape."""
+    """x ↦ x[mask], as in inpainting.
+
+    Args:
+        mask: Booleans of the signal's shape.
+
+    Example:
+        >>> gp.operators.Mask([True, False, True])([1, 2, 3])
+        array([1., 3.])
+    """
 
     kept: Array
     places: Array
@@ -75,6 +83,10 @@ class SubsampledFourier(Operator):
     Args:
         mask: Booleans of the signal's shape, on the grid of ``fftn``.
         centered: The mask is on the grid of ``fftshift(fftn(x))``, with frequency 0 in the middle.
+
+    Example:
+        >>> gp.operators.SubsampledFourier([True, False, False, False])(np.ones(4))
+        array([2.+0.j])
     """
 
     halves: Array  # Where each measurement, or its conjugate, stands in the output of rfftn.
@@ -127,6 +139,10 @@ class Downsampling(Operator):
         factor: The side of a block: one whole number, or one for each axis.
         shape: The shape of the signal, which the blocks must tile.
         method: ``"mean"`` averages each block; ``"first"`` keeps its first entry.
+
+    Example:
+        >>> gp.operators.Downsampling(2, 4)([1, 3, 5, 7])
+        array([2., 6.])
     """
 
     factors: tuple[int, ...] = eqx.field(static=True)

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
 from scipy import sparse
 
 from gibbsprior.core.precision import Array
@@ -18,14 +19,11 @@ _SCATTER_COST = 4
 class PackedRows(eqx.Module):
     """A sparse matrix whose rows are cut into pieces of one width, padded with zeros.
 
-    Attributes:
-        values: The entries, of shape (pieces, width).
-        columns: Their columns.
-        owners: The row of each piece, or None when each row is one piece.
+    ``owners`` holds the row of each piece, and is None when each row is one piece.
     """
 
-    values: Array
-    columns: Array
+    values: Float[Array, "pieces width"]
+    columns: Int[Array, "pieces width"]
     owners: Array | None
     shape: tuple[int, int] = eqx.field(static=True)
 

@@ -21,6 +21,10 @@ class ParallelBeam(Packed):
         shape: The shape of the image.
         angles: The angles in degrees, or how many to spread evenly over [0°, 180°).
         detectors: How many. By default they span the image's diagonal.
+
+    Example:
+        >>> gp.operators.ParallelBeam((8, 8), angles=6).output_shape
+        (6, 12)
     """
 
     def __init__(self, shape: Any, angles: Any, detectors: int | None = None) -> None:

@@ -32,6 +32,10 @@ class Wavelet(Operator):
         shape: The shape of the signal.
         name: A PyWavelets name of the Haar, Daubechies, symlet or coiflet families.
         levels: How many. By default up to 4, leaving at least 4 samples along each axis.
+
+    Example:
+        >>> gp.operators.Wavelet(4, "haar", levels=2)(np.ones(4))
+        array([2., 0., 0., 0.])
     """
 
     input_shape: tuple[int, ...] = eqx.field(static=True)

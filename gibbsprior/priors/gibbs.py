@@ -49,10 +49,11 @@ class GibbsPrior(Distribution):
         shape: The shape of a signal. By default it is the centre's, or flat.
         scale: A ``RandomScale`` to mix the density over the dilates of K.
         report: How the prior was obtained; ``fit`` and ``project`` set it.
+        validate_args: As for any NumPyro distribution.
 
-    ``sample`` is exact and independent when ``body.has_independent_draws``; otherwise each draw
-    is the end of a Markov chain. ``log_prob`` follows the caller's precision, and on first use
-    estimates the volume of a body that has no formula for it.
+    Example:
+        >>> gp.GibbsPrior(gp.LpBall(6, 1), shape=(2, 3))
+        GibbsPrior(LpBall, shape=(2, 3), fixed scale)
     """
 
     pytree_data_fields = ("body", "center", "scale")
@@ -97,13 +98,36 @@ class GibbsPrior(Distribution):
         return constraints.independent(constraints.real, len(self.event_shape))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        """Draws of shape (*sample_shape, *signal shape)."""
+        """Draw signals: exactly if ``body.has_independent_draws``, else each by a Markov chain.
+
+        Args:
+            key: A JAX random key.
+            sample_shape: How many.
+
+        Returns:
+            Draws of shape (*sample_shape, *signal shape).
+
+        Example:
+            >>> import jax
+            >>> draws = gp.GibbsPrior(gp.LpBall(2, 1)).sample(jax.random.key(0), (5,))
+        """
         body_key, scale_key = jax.random.split(key) if self.scale.is_random else (key, key)
         points = draws_of(self.body, body_key, math.prod(sample_shape))
         return _placed(points, *to_jax((self.center, self.scale)), scale_key, tuple(sample_shape))
 
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
-        """The normalised log density of signals, batched over leading axes."""
+        """The normalised log density. On first use it estimates a volume that has no formula.
+
+        Args:
+            value: Signals, of shape (..., *signal shape).
+            intermediates: Unused; NumPyro passes it.
+
+        Returns:
+            One number for each signal, in the caller's precision.
+
+        Example:
+            >>> logs = gp.GibbsPrior(gp.LpBall(2, 1)).log_prob(np.zeros((5, 2)))
+        """
         value = jnp.asarray(value, dtype=float)
         center, scale = to_jax((self.center, self.scale))
         gauge = self.body.gauge(self.flatten(value) - center.ravel())
@@ -113,20 +137,60 @@ class GibbsPrior(Distribution):
         return -jnp.add(scale.energy(gauge, self.body.dim), log_normalizer)
 
     def log_normalizer(self) -> Estimate:
-        """log(vol(K) Γ(d+1)), with the standard error that ``log_prob`` inherits."""
+        """log(vol(K) Γ(d+1)).
+
+        Returns:
+            The value, with the standard error that ``log_prob`` inherits.
+
+        Example:
+            >>> print(gp.GibbsPrior(gp.LpBall(2, 1)).log_normalizer())
+            1.38629 (closed form)
+        """
         return self.body.log_volume() + math.lgamma(self.body.dim + 1)
 
     def gauges(self, signals: Any) -> np.ndarray:
-        """‖x − center‖_K of signals, in NumPy float64 whatever JAX's precision."""
+        """‖x − center‖_K.
+
+        Args:
+            signals: Of shape (..., *signal shape).
+
+        Returns:
+            One number for each signal, in NumPy float64 whatever JAX's precision.
+
+        Example:
+            >>> gp.GibbsPrior(gp.LpBall(2, 1)).gauges([[3, -4]])
+            array([7.])
+        """
         flat = self.flatten(real_array("signals", signals))
         return self.body.gauge_rows(flat - self.center.ravel())
 
     def log_density(self, signals: Any) -> np.ndarray:
-        """``log_prob`` in NumPy float64 whatever JAX's precision."""
+        """``log_prob`` in NumPy float64 whatever JAX's precision.
+
+        Args:
+            signals: Of shape (..., *signal shape).
+
+        Returns:
+            One number for each signal.
+
+        Example:
+            >>> gp.GibbsPrior(gp.LpBall(2, 1)).log_density([[0, 0]])
+            array([-1.38629436])
+        """
         return -self.scale.energy(self.gauges(signals), self.body.dim) - self.log_normalizer().value
 
     def resized(self, shape: tuple[int, ...]) -> GibbsPrior:
-        """This image prior, for images of another shape."""
+        """Carry an image prior to another size.
+
+        Args:
+            shape: The new shape, with as many axes as the old.
+
+        Returns:
+            The same regulariser for signals of that shape.
+
+        Example:
+            >>> larger = gp.GibbsPrior(gp.TotalVariation((4, 4))).resized((8, 6))
+        """
         shape = shape_tuple("shape", shape)
         if shape == self.event_shape:
             return self
@@ -136,14 +200,31 @@ class GibbsPrior(Distribution):
         return GibbsPrior(body, self.center.flat[0], shape=shape, scale=self.scale)
 
     def without_estimated_volume(self) -> GibbsPrior:
-        """A copy whose ``log_prob`` leaves out the volume if that would have to be estimated."""
+        """Skip a constant that MCMC does not need.
+
+        Returns:
+            A copy whose ``log_prob`` leaves out the volume if that would have to be estimated.
+
+        Example:
+            >>> prior = gp.GibbsPrior(gp.TotalVariation((4, 4))).without_estimated_volume()
+        """
         prior = copy.copy(self)
         if self._volume is not None:
             prior._volume = _no_volume
         return prior
 
     def flatten(self, signals: Array) -> Array:
-        """Signals as the body's flat vectors, refusing any other shape."""
+        """Lay signals out as the body takes them, refusing any other shape.
+
+        Args:
+            signals: Of shape (..., *signal shape).
+
+        Returns:
+            Flat vectors, of shape (..., dim).
+
+        Example:
+            >>> flat = gp.GibbsPrior(gp.TotalVariation((4, 4))).flatten(np.ones((5, 4, 4)))
+        """
         shape, rank = signals.shape, len(self.event_shape)
         if shape[-rank:] != self.event_shape:
             raise ValueError(
