@@ -2,7 +2,6 @@
 
 import math
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,25 +11,33 @@ import numpy as np
 import pandas as pd
 
 from gibbsprior.core.checks import integer, probability, real_array
-from gibbsprior.core.errors import SamplingWarning
+from gibbsprior.core.errors import SamplingWarning, warn
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import in_float64
-from gibbsprior.evaluation.contenders import VOLUME_LIMIT, Contender, contender
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.evaluation.scores import Scores, score
-from gibbsprior.inference.likelihoods import as_likelihood
-from gibbsprior.inference.measurements import as_given, layouts
-from gibbsprior.inference.posterior import Posterior
-from gibbsprior.inference.runs import Plan
-from gibbsprior.operators.base import Operator
+from gibbsprior.inference.box import Box, read_bounds
+from gibbsprior.inference.concavity import log_concavity
+from gibbsprior.inference.measurements import as_given
+from gibbsprior.inference.mode import find_modes
+from gibbsprior.inference.run import Run, begin
+from gibbsprior.inference.stack import Stack, flat_noise
+from gibbsprior.inference.terms.density import density_term
+from gibbsprior.inference.terms.prior import GibbsTerm, PriorTerm
 from gibbsprior.operators.convert import as_operator
 from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.projection.sources.convert import as_source
+
+VOLUME_LIMIT = 128
+"""The largest dimension in which a comparison waits for an estimated volume."""
 
 _ANSWERS = {True: "yes", False: "no", None: "not known"}
 
 
 @dataclass(frozen=True)
 class _Outcome:
-    contender: Contender
+    sampler: str
+    log_concave: bool | None
     scores: Scores
     log_density: Estimate
     map_squared_error: np.ndarray
@@ -77,6 +84,10 @@ def compare(
     Returns:
         A table indexed by name, with the lowest CRPS first. A ``_diff`` column is the difference
         from the first row, and its ``_diff_se`` the standard error over pairs of signals.
+
+    >>> priors = {r: gp.GibbsPrior(gp.LpBall(2, 2).dilate(r)) for r in (0.01, 1)}
+    >>> gp.compare(priors, np.eye(2), [[1, -2], [2, 1]], noise=0.5).index[0]
+    np.float64(1.0)
     """
     if not isinstance(priors, Mapping) or not priors:
         raise TypeError(
@@ -89,26 +100,22 @@ def compare(
             f"signals must hold one or more signals along its first axis, but has shape "
             f"{signals.shape}. For a single signal, pass signal[None]."
         )
-    sizes = integer("draws", draws, 4), integer("chains", chains, 2), integer("seed", seed, 0)
-    warmup = None if warmup is None else integer("warmup", warmup)
-    level, shape = probability("level", level), signals.shape[1:]
-    operator, truths = as_operator(A, shape), signals.reshape(len(signals), -1)
-    y = _simulate(operator, truths, shape, noise, seed)
-
-    def pose(prior: GibbsPrior) -> Posterior:
-        return Posterior(prior, operator, y, noise, bounds=bounds)
-
+    draws, chains = integer("draws", draws, 4), integer("chains", chains, 2)
+    level, space = probability("level", level), SignalSpace(signals.shape[1:])
+    operator, truths = as_operator(A, space.shape), space.flatten(signals)
+    rng = np.random.default_rng([integer("seed", seed, 0), 2**32])
+    simulated = flat_noise(noise, operator, space).simulate(rng, operator.apply_rows(truths), 1.0)
+    y, box = as_given(simulated, operator), read_bounds(bounds, space.shape)
     # Every prior is checked before the first is sampled.
-    contenders, outcomes = {}, {}
+    runs, outcomes = {}, {}
     for name, prior in priors.items():
         with _naming(name):
-            contenders[name] = contender(prior, shape, pose, seed)
-    for name, entry in contenders.items():
-        plan = Plan(entry.sampler, *sizes, warmup=0, thin=1)
-        if entry.sampler.warmup:
-            plan.warmup, plan.thin = warmup or entry.sampler.warmup, None
+            term, own_box = _term(prior, space, box, seed)
+            stack = Stack.of(term, space, operator, y, noise, own_box)
+            runs[name] = begin(stack, chains, seed, warmup=warmup), stack
+    for name, (run, stack) in runs.items():
         with _naming(name):
-            outcomes[name] = _evaluate(name, entry, plan, truths, level, modes, progress)
+            outcomes[name] = _evaluate(name, run, stack, draws, truths, level, modes, progress)
     return _table(outcomes, level)
 
 
@@ -121,43 +128,47 @@ def _naming(name: Any) -> Iterator[None]:
         raise kind(f"For the prior {name!r}: {error}") from error
 
 
-def _simulate(
-    operator: Operator, truths: np.ndarray, shape: tuple[int, ...], noise: Any, seed: int
-) -> np.ndarray:
-    likelihood = as_likelihood(noise).flattened(layouts(operator, shape), 1 + operator.is_complex)
-    rng = np.random.default_rng([seed, 2**32])
-    return as_given(likelihood.simulate(rng, operator.apply_rows(truths), 1.0), operator)
+def _term(prior: Any, space: SignalSpace, box: Box, seed: int) -> tuple[PriorTerm, Box]:
+    """A prior's term, and the part of the box where it has mass."""
+    if isinstance(prior, GibbsPrior):
+        fits = prior.event_shape in (space.shape, (space.dim,)) or space.shape == (prior.body.dim,)
+        return GibbsTerm.of(prior if fits else prior.resized(space.shape)), box
+    source = as_source(prior, space.shape, seed)
+    return density_term(source), box.within(source.box())
 
 
 def _evaluate(
     name: Any,
-    entry: Contender,
-    plan: Plan,
+    run: Run,
+    stack: Stack,
+    draws: int,
     truths: np.ndarray,
     level: float,
     modes: bool,
     progress: bool | None,
 ) -> _Outcome:
-    began = time.perf_counter()
-    scores = score(entry.blocks, plan, truths, level, progress)
-    seconds, notes, unknown = time.perf_counter() - began, [], np.full(len(truths), np.nan)
-    if plan.sampler.warmup and (faults := _faults(scores, plan)):
-        notes += faults
-        message = f"Do not rely on the scores of {name!r} yet: {'; '.join(faults)}."
-        warnings.warn(message, SamplingWarning, stacklevel=4)
-    if (log_density := entry.log_density(truths)) is None:
+    prior, first, began = stack.target.prior, stack.blocks[0], time.perf_counter()
+    scores = score(run, stack, draws, truths, level, progress)
+    seconds, unknown = time.perf_counter() - began, np.full(len(truths), np.nan)
+    if notes := _faults(scores, run.chains * draws) * run.is_markov:
+        warn(f"Do not rely on the scores of {name!r} yet: {'; '.join(notes)}.", SamplingWarning)
+    if prior.has_quick_normalizer or stack.target.dim <= VOLUME_LIMIT:
+        energies = prior.energy(prior.gauge_rows(truths - prior.center))
+        log_density = Estimate(-energies) - prior.log_normalizer()
+    else:
         log_density = Estimate(unknown)
         notes.append(
             "no log likelihood, as the volume has no formula and is estimated here only up to "
             f"{VOLUME_LIMIT} dimensions"
         )
-    map_errors = ((entry.modes() - truths) ** 2).mean(axis=1) if modes else unknown
-    return _Outcome(entry, scores, log_density, map_errors, seconds, notes)
+    map_errors = ((find_modes(stack, run.seed) - truths) ** 2).mean(axis=1) if modes else unknown
+    log_concave = log_concavity(first.target, first.y[0]).holds
+    return _Outcome(run.sampler, log_concave, scores, log_density, map_errors, seconds, notes)
 
 
-def _faults(scores: Scores, plan: Plan) -> list[str]:
+def _faults(scores: Scores, draws: int) -> list[str]:
     """What could move an average over signals. The worst of many R-hats is high by chance."""
-    unmixed, diverged = scores.unmixed.mean(), scores.divergences.mean() / plan.chains / plan.draws
+    unmixed, diverged = scores.unmixed.mean(), scores.divergences.mean() / draws
     faults = {
         f"{unmixed:.0%} of the coordinates have R-hat above 1.05 (raise draws)": unmixed > 0.01,
         f"{diverged:.1%} of the transitions diverged (raise warmup)": diverged > 0.001,
@@ -196,8 +207,8 @@ def _row(outcome: _Outcome, best: _Outcome) -> dict[str, Any]:
         "coverage": own.coverage.mean(),
         "coverage_se": _stderr(own.coverage),
         "width": own.width.mean(),
-        "log_concave": _ANSWERS[outcome.contender.log_concave],
-        "sampler": outcome.contender.sampler.name,
+        "log_concave": _ANSWERS[outcome.log_concave],
+        "sampler": outcome.sampler,
         "rhat": own.rhat.max(),
         "ess": float(own.ess.min()),
         "seconds": outcome.seconds,

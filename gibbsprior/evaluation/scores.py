@@ -1,13 +1,14 @@
 """How well a stream of posterior draws describes known signals, without keeping the draws."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 
-from gibbsprior.inference.blocks import Block
-from gibbsprior.inference.runs import Plan, stream
-from gibbsprior.inference.summary import RunningSignal
+from gibbsprior.inference.run import Run, advance
+from gibbsprior.inference.stack import Block, Stack
+from gibbsprior.inference.summary import RunningSums
+from gibbsprior.samplers.chains import Draws
 
 CURVE_LEVELS = np.linspace(0, 1, 21)
 
@@ -40,37 +41,36 @@ class Scores:
 
 
 def score(
-    blocks: list[Block], plan: Plan, truths: np.ndarray, level: float, progress: bool | None
+    run: Run, stack: Stack, count: int, truths: np.ndarray, level: float, progress: bool | None
 ) -> Scores:
-    """Run the plan, and score each row's draws against that row of the flat ``truths``."""
-    rng, total = np.random.default_rng([plan.seed, 2**33]), plan.chains * plan.draws
-    parts = []
-    for _, pieces in groupby(stream(blocks, plan, progress), lambda piece: piece[0].rows[0]):
-        running = RunningSignal(plan)
+    """Score ``count`` draws in each chain against the flat ``truths``, row by row."""
+    rng, total = np.random.default_rng([run.seed, 2**33]), run.chains * count
+
+    def scored(block: Block, pieces: Iterator[Draws]) -> Draws:
+        running, truth = RunningSums(count), truths[block.rows]
         crps = below = divergences = np.zeros(1)
-        for block, _, draws in pieces:
-            x, truth = draws["x"], truths[block.rows]
-            running.update(x)
+        for draws in pieces:
+            x = draws["x"]
+            running.update(draws)
             below = below + (x < truth).sum(axis=(0, 1))
             # Different chains are independent, so their distance is unbiased for E|X − X′|.
-            apart = abs(x[1:] - x[:-1]).sum(axis=(0, 1)) / (total - plan.draws)
+            apart = abs(x[1:] - x[:-1]).sum(axis=(0, 1)) / (total - count)
             crps = crps + abs(x - truth).sum(axis=(0, 1)) / total - apart / 2
             divergences = divergences + draws.get("diverging", np.zeros((1, 1))).sum(axis=(0, 1))
-        found = running.result(level)
+        found = running.signal(level, run.is_markov)
         # The truth's randomised rank is exactly uniform under a calibrated posterior.
         outlying = abs(2 * (below + rng.random(truth.shape)) / (total + 1) - 1)
-        parts.append(
-            {
-                "squared_error": ((found["mean"] - truth) ** 2).mean(axis=1),
-                "crps": crps.mean(axis=1),
-                "coverage": (outlying < level).mean(axis=1),
-                "width": (found["upper"] - found["lower"]).mean(axis=1),
-                "curve": np.stack([(outlying < p).mean(axis=1) for p in CURVE_LEVELS], axis=1),
-                "rhat": found["rhat"].max(axis=1),
-                "ess": found["ess"].min(axis=1),
-                "unmixed": 1 - (found["rhat"] <= 1.05).mean(axis=1),
-                "divergences": divergences + np.zeros(len(truth)),
-            }
-        )
-    order = np.argsort(np.concatenate([block.rows for block in blocks]))
-    return Scores(**{name: np.concatenate([p[name] for p in parts])[order] for name in parts[0]})
+        return {
+            "squared_error": ((found["mean"] - truth) ** 2).mean(axis=1),
+            "crps": crps.mean(axis=1),
+            "coverage": (outlying < level).mean(axis=1),
+            "width": (found["upper"] - found["lower"]).mean(axis=1),
+            "curve": np.stack([(outlying < p).mean(axis=1) for p in CURVE_LEVELS], axis=1),
+            "rhat": found["rhat"].max(axis=1),
+            "ess": found["ess"].min(axis=1),
+            "unmixed": 1 - (found["rhat"] <= 1.05).mean(axis=1),
+            "divergences": divergences + np.zeros(len(truth)),
+        }
+
+    parts = advance(run, stack, count, scored, progress)[1]
+    return Scores(**{name: stack.in_order([part[name] for part in parts]) for name in parts[0]})

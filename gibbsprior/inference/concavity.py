@@ -3,22 +3,27 @@
 import numpy as np
 
 from gibbsprior.core.verdict import Verdict
-from gibbsprior.inference.ellipsoids import dense_forward, has_stand_in
-from gibbsprior.inference.problem import Problem
-from gibbsprior.inference.starts import rough_solution
+from gibbsprior.inference.routes.stand_in import has_stand_in
+from gibbsprior.inference.routes.starts import rough_solution
+from gibbsprior.inference.target import Target
+from gibbsprior.inference.terms.data import chord_excess
 
 _CLAIM = "log-concave"
 
 
-def log_concavity(problem: Problem, y: np.ndarray, shape: tuple[int, ...]) -> Verdict:
+def log_concavity(target: Target, y: np.ndarray) -> Verdict:
     """The verdict for one standardised measurement y, with a witness shaped like the signal."""
-    body = problem.body.convexity()
+    body = target.prior.convexity()
     causes = [
         cause
         for cause, applies in [
             (f"the prior's body is not convex ({body.reason})", body.holds is False),
-            ("the prior has a random scale", problem.scale.is_random),
-            ("the noise level is unknown", problem.level.is_random and problem.observed.any()),
+            ("the prior has a random scale", target.prior.scale.is_random),
+            (
+                "the noise level is unknown",
+                target.data.level.is_random and target.data.observed.any(),
+            ),
+            ("the likelihood is not known to be log-concave", not target.data.noise.is_log_concave),
         ]
         if applies
     ]
@@ -27,68 +32,46 @@ def log_concavity(problem: Problem, y: np.ndarray, shape: tuple[int, ...]) -> Ve
         return Verdict(None, False, reason, claim=_CLAIM)
     if not causes:
         reason = f"the prior's body is convex ({body.reason}), and so is the likelihood's misfit"
-        return Verdict(True, body.proved, reason + _modulus(problem), claim=_CLAIM)
-    pairs = problem.box.clip(problem.center + _candidate_pairs(problem, y, body))
+        if modulus := target.data.least_curvature():
+            reason += f"; its modulus of strong log-concavity is at least {modulus:.3g}"
+        return Verdict(True, body.proved, reason, claim=_CLAIM)
+    pairs = target.box.clip(target.center + _candidate_pairs(target, y, body))
     points = np.concatenate([pairs, pairs.mean(axis=1, keepdims=True)], axis=1)
-    energies = problem.scale.energy(problem.body.gauge_rows(points - problem.center), problem.dim)
-    if problem.likelihood.is_gaussian and not problem.level.is_random:
-        # A quadratic's dip has a closed form, which a large misfit cannot drown in rounding.
-        excess = -(problem.forward.apply_rows(pairs[:, 0] - pairs[:, 1]) ** 2).sum(axis=1) / 8
-    else:
-        excess = np.zeros(len(pairs))
-        energies += problem.level.energy(problem.misfit_rows(points, y), problem.half_count)
-    # The second term is the rounding of the points themselves.
-    rounding = 1e-12 * abs(energies).max(axis=1) + 1e-14 * _energy_of_center(problem)
+    energies = target.prior.energy(target.prior.gauge_rows(points - target.center))
     with np.errstate(invalid="ignore"):
-        excess += energies @ [-0.5, -0.5, 1] - rounding
+        excess = chord_excess(energies) + target.data.midpoint_excess(points, y)
+    # This is the rounding of the points themselves.
+    excess -= 1e-14 * abs(target.prior.gauge_rows(target.center)) / target.prior.scale.typical
     best = np.argmax(np.where(np.isfinite(excess), excess, -np.inf))
-    a, b = pairs[best].reshape(2, *shape)
+    a, b = target.space.unflatten(pairs[best])
     cause = " and ".join(causes)
     if 0 < excess[best] < np.inf:
         reason = f"{cause}; midway between the witnesses, the log density dips below its chord"
         return Verdict(False, True, reason, (a, b), _CLAIM)
-    if body.holds is False and problem.is_gaussian:
-        reason = f"{cause}, and near its centre the prior outweighs any Gaussian likelihood"
+    if body.holds is False and target.box.is_everything:
+        reason = f"{cause}, and near its centre the prior outweighs any smooth likelihood"
         return Verdict(False, body.proved, reason, (a, b), _CLAIM)
     reason = f"{cause}, which voids the proof, but a search found no witness against it"
     return Verdict(None, False, reason, claim=_CLAIM)
 
 
-def _energy_of_center(problem: Problem) -> float:
-    return problem.body.gauge_rows(problem.center) * problem.scale.slope(0.0, problem.dim)
-
-
-def _modulus(problem: Problem) -> str:
-    if not (problem.likelihood.is_gaussian and has_stand_in(problem)):
-        return ""
-    gains = np.linalg.svd(dense_forward(problem), compute_uv=False)
-    if len(gains) < problem.dim or gains[-1] <= 1e-12 * gains[0]:
-        return ""
-    return f"; its modulus of strong log-concavity is at least {gains[-1] ** 2:.3g}"
-
-
-def _candidate_pairs(problem: Problem, y: np.ndarray, body: Verdict) -> np.ndarray:
+def _candidate_pairs(target: Target, y: np.ndarray, body: Verdict) -> np.ndarray:
     """Pairs around the centre, at every size: the body's witness, and chords along rays."""
-    rays = [rough_solution(problem, y[None])[0][0], np.ones(problem.dim)]
-    rays.append(np.random.default_rng(0).standard_normal(problem.dim))
-    if has_stand_in(problem):
+    rays = [rough_solution(target, y[None])[0][0], np.ones(target.dim)]
+    rays.append(np.random.default_rng(0).standard_normal(target.dim))
+    if has_stand_in(target):
         # A random scale shows first where the data say least.
-        forward = dense_forward(problem)
-        rays.append(np.linalg.svd(forward, full_matrices=len(forward) < problem.dim)[2][-1])
+        forward = target.data.matrix()
+        rays.append(np.linalg.svd(forward, full_matrices=len(forward) < target.dim)[2][-1])
     shapes = [
         np.outer([near, 1], sign * ray) for ray in rays for sign in (1, -1) for near in (0, 0.3)
     ]
     if body.witness is not None:
         # Of the reflections, some may lie inside the bounds.
         witness = np.stack(body.witness)
-        shapes = [
-            witness,
-            -witness,
-            abs(witness),
-            *shapes * (not problem.is_plain or problem.scale.is_random),
-        ]
+        shapes += [witness, -witness, abs(witness)]
     pairs = np.stack(shapes)
-    gauges = problem.body.gauge_rows(pairs).max(axis=1)
-    pairs = pairs[gauges > 0] / gauges[gauges > 0, None, None] / problem.scale.slope(0.0, 0)
-    sizes = 2.0 ** np.arange(-40, 41, 2 if problem.dim <= 4096 else 8)
-    return (sizes[:, None, None, None] * pairs).reshape(-1, 2, problem.dim)
+    gauges = target.prior.gauge_rows(pairs).max(axis=1)
+    pairs = pairs[gauges > 0] / gauges[gauges > 0, None, None] * target.prior.scale.typical
+    sizes = 2.0 ** np.arange(-40, 41, 2 if target.dim <= 4096 else 8)
+    return (sizes[:, None, None, None] * pairs).reshape(-1, 2, target.dim)

@@ -1,12 +1,11 @@
 """The check that every Markov run makes of itself."""
 
-import warnings
-from dataclasses import dataclass
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
-from gibbsprior.core.errors import SamplingWarning
+from gibbsprior.core.errors import SamplingWarning, warn
 from gibbsprior.inference import arviz_compat
 from gibbsprior.numerics.running import RunningMoments
 
@@ -16,8 +15,7 @@ RHAT_LIMIT = 1.01
 ESS_PER_CHAIN = 100
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(NamedTuple):
     """The worst figures of a run. NaN stands for a chain that never moved."""
 
     rhat: float
@@ -46,7 +44,7 @@ class Diagnosis:
         if faults:
             message = f"Do not rely on these draws yet: {'; '.join(faults)}. "
             message += f"To mend it, {', and '.join(remedies)}."
-            warnings.warn(message, SamplingWarning, stacklevel=4)
+            warn(message, SamplingWarning)
 
 
 def diagnose(quantities: list[np.ndarray], divergences: int) -> Diagnosis:

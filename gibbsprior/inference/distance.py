@@ -1,64 +1,39 @@
 """The distance from a Gibbs posterior to the posterior under the true prior P."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
-from gibbsprior.core.checks import integer, probability
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import BLOCK_ENTRIES, in_float64
 from gibbsprior.guarantees.total_variation import TVBound, posterior_tv_bound, prior_tv_bound
 from gibbsprior.inference import arviz_compat
+from gibbsprior.inference.box import Box
+from gibbsprior.inference.evidence import log_mass
 from gibbsprior.inference.measurements import as_given
-from gibbsprior.inference.reweighting import LEAST_EFFECTIVE, Reweighted, draws_and_ratios, smoothed
-from gibbsprior.projection.divergence import kl_divergence, source_for
+from gibbsprior.inference.reweighting import Reweighted, draws_and_ratios, smoothed
+from gibbsprior.inference.routes import conjugate
+from gibbsprior.inference.stack import Block, Stack
+from gibbsprior.inference.terms.density import density_term, gaussian_mixture
+from gibbsprior.numerics.importance import log_mean
 from gibbsprior.projection.sources.base import Source
-
-if TYPE_CHECKING:
-    from gibbsprior.inference.posterior import Posterior
 
 
 @in_float64
-def tv_bound(
-    posterior: Posterior,
-    P: Any,
-    *,
-    dim: Any = None,
-    level: float = 0.99,
-    seed: int = 0,
-    name: str | None = None,
-    draws: int = 1000,
-) -> TVBound | list[TVBound]:
-    """Bounds on the total variation to the posterior that the true prior ``P`` would give.
-
-    Args:
-        posterior: Its bounds, if any, truncate both priors. A stack gives a list of reports.
-        P: Anything that ``project`` takes.
-        dim: The shape of the argument of a log density. By default it is the prior's.
-        level: The confidence with which the bounds hold together, where they rest on estimates.
-        seed: Seeds the estimates.
-        name: What to call P in the printed report.
-        draws: The posterior draws in each of four chains, for the estimate.
-    """
-    level, draws = probability("level", level), integer("draws", draws, 25)
-    source = source_for(P, posterior.prior, dim, seed := integer("seed", seed, 0))
-    kl = kl_divergence(source, posterior.prior, seed=seed)
-    inside = _least_share_inside(posterior, source, _share_of(level), seed)
-    stack = as_given(posterior.measurements.values, posterior.operator)
-    is_stack = posterior.measurements.is_stack
-    singles = map(posterior.with_measurements, stack) if is_stack else [posterior]
-    drawn = draws_and_ratios(posterior, source, draws, seed)
-    reports = [
-        replace(_report(single, source, *pair, kl, inside, level, seed), name=name or TVBound.name)
-        for single, pair in zip(singles, drawn, strict=True)
+def tv_bounds(
+    stack: Stack, source: Source, kl: Estimate, level: float, draws: int, seed: int
+) -> list[TVBound]:
+    """The report for each y, given the divergence from ``source`` to the prior."""
+    inside = _least_share_inside(stack.target.box, source, _share_of(level), seed)
+    rows = as_given(stack.measurements.values, stack.operator)
+    drawn = draws_and_ratios(stack, source, draws, seed)
+    return [
+        _report(Stack(stack.target, stack.operator, y), source, *pair, kl, inside, level, seed)
+        for y, pair in zip(rows, drawn, strict=True)
     ]
-    return reports if is_stack else reports[0]
 
 
 def _share_of(level: float) -> float:
@@ -67,7 +42,7 @@ def _share_of(level: float) -> float:
 
 
 def _report(
-    posterior: Posterior,
+    stack: Stack,
     source: Source,
     signals: np.ndarray,
     log_ratios: np.ndarray,
@@ -77,14 +52,16 @@ def _report(
     seed: int,
 ) -> TVBound:
     """The bounds for a single y. P has at least the share ``inside`` of its mass in the box."""
-    ceiling = posterior.log_likelihood_ceiling()
-    log_z_gibbs = _gibbs_log_mass(posterior, seed) - ceiling
+    (block,), log_normalizer = stack.blocks, stack.target.prior.log_normalizer()
+    ceiling = block.target.data.log_likelihood_ceiling(block.y)
+    log_z_gibbs = _gibbs_log_mass(stack, seed) - ceiling
     weighted = Reweighted(signals, *smoothed(log_ratios))
-    log_ratios = log_ratios + posterior.prior.log_normalizer().value
-    direct = _closed_log_mass(posterior, source) or _sampled_log_mass(posterior, source, seed)
-    direct -= ceiling
-    own = _log_mean(log_ratios, "reweighted posterior draws", weighted.is_reliable)
-    known = direct - log_z_gibbs + Estimate(0.0, posterior.prior.log_normalizer().stderr)
+    log_ratios = log_ratios + log_normalizer.value
+    direct = (_closed_log_mass(block, source) or _sampled_log_mass(block, source, seed)) - ceiling
+    ess = _effective_count(np.exp(weighted.log_weights))
+    own = log_mean(log_ratios.ravel(), "reweighted posterior draws", ess=ess)
+    own = own if weighted.is_reliable else replace(own, stderr=math.inf)
+    known = direct - log_z_gibbs + Estimate(0.0, log_normalizer.stderr)
     if known.stderr <= own.stderr and known.stderr < 1:
         log_z_true, estimate = direct, _estimate(log_ratios, known)
     else:
@@ -112,53 +89,48 @@ def _report(
     )
 
 
+def _effective_count(terms: np.ndarray) -> float:
+    """The effective sample size for the mean of chains of shape (chain, draw)."""
+    is_constant = np.ptp(terms) <= 1e-9 * abs(terms).max()
+    return terms.size if is_constant else arviz_compat.ess(terms, "mean")
+
+
 def _error_of_mean(terms: np.ndarray) -> float:
-    """The standard error for chains of shape (chain, draw), or for independent draws."""
-    if np.ptp(terms) < 1e-9:
-        return 0.0
-    count = arviz_compat.ess(terms, "mean") if terms.ndim == 2 else terms.size
-    return float(terms.std(ddof=1) / math.sqrt(count))
+    return float(terms.std(ddof=1) / math.sqrt(_effective_count(terms)))
 
 
-def _log_mean(logs: np.ndarray, method: str, is_reliable: bool = True) -> Estimate:
-    """The log of a mean of exponentials. Its error is infinite if a few terms carry it."""
-    if not np.isfinite(logs).any():
-        return Estimate(-math.inf, math.inf, method)
-    value = special.logsumexp(logs) - math.log(logs.size)
-    terms = np.exp(logs - value)
-    is_reliable &= logs.size / (terms**2).mean() >= LEAST_EFFECTIVE
-    return Estimate(value, _error_of_mean(terms) if is_reliable else math.inf, method)
-
-
-def _estimate(log_ratios: np.ndarray, log_mean: Estimate | None = None) -> Estimate:
+def _estimate(log_ratios: np.ndarray, known: Estimate | None = None) -> Estimate:
     """TV = E(1 − w/E w)₊. Given log E w its terms are bounded, so wild weights do no harm."""
     if not np.isfinite(log_ratios).any():
         return Estimate(1.0, 1 / log_ratios.size, "P is zero at every posterior draw")
-    shift = -math.log(log_ratios.size) if log_mean is None else log_mean.value
+    shift = -math.log(log_ratios.size) if known is None else known.value
     weights = np.exp(np.minimum(log_ratios - shift, 100))
     shortfalls, slope = np.maximum(1 - weights, 0), (weights * (weights < 1)).mean()
-    if log_mean is None:
+    if known is None:
         stderr = _error_of_mean(shortfalls + slope * weights)
     else:
-        stderr = math.hypot(_error_of_mean(shortfalls), slope * log_mean.stderr)
+        stderr = math.hypot(_error_of_mean(shortfalls), slope * known.stderr)
     stderr = math.hypot(stderr, shortfalls.mean() / log_ratios.size)
     return Estimate(shortfalls.mean(), stderr, "reweighted posterior draws")
 
 
-def _gibbs_log_mass(posterior: Posterior, seed: int) -> Estimate:
+def _gibbs_log_mass(stack: Stack, seed: int) -> Estimate:
     try:
-        return posterior.log_mass(seed)
+        return log_mass(stack, seed)
     except ValueError as refusal:
         # The bounds hold without Z_K, and the one on average needs no Z at all.
         return Estimate(-math.inf, math.inf, f"unknown: {refusal}")
 
 
-def _closed_log_mass(posterior: Posterior, source: Source) -> Estimate | None:
+def _closed_log_mass(block: Block, source: Source) -> Estimate | None:
     """log ∫ p(y | x) dP, where P is made of Gaussians and so is the noise."""
-    block = posterior.blocks()[0]
-    problem, y = block.problem, block.y
-    value = source.closed_log_evidence(problem.forward, y[0]) if problem.is_plain else None
-    return None if value is None else Estimate(value + problem.log_constant(y)[0])
+    if gaussian_mixture(source, block.target.center) is None:
+        return None
+    target = replace(block.target, prior=density_term(source))
+    if not conjugate.applies(target):
+        return None
+    integral = conjugate.integral(target, block.y, np.random.default_rng(0))
+    return Estimate(integral.value[0] + target.data.log_constant(block.y)[0])
 
 
 def _batches(source: Source, seed: int) -> Iterator[np.ndarray]:
@@ -167,25 +139,21 @@ def _batches(source: Source, seed: int) -> Iterator[np.ndarray]:
         yield source.sample(size, batch_seed)
 
 
-def _is_inside(posterior: Posterior, points: np.ndarray) -> np.ndarray:
-    return (posterior.box.clip(points) == points).all(axis=-1)
-
-
-def _sampled_log_mass(posterior: Posterior, source: Source, seed: int) -> Estimate:
+def _sampled_log_mass(block: Block, source: Source, seed: int) -> Estimate:
     """log ∫ p(y | x) dP over the bounds, from draws of P. It is precise unless Z_P is tiny."""
-    logs = []
-    for points in _batches(source, seed):
-        signals = posterior.box.clip(points).reshape(-1, *posterior.prior.event_shape)
-        inside = _is_inside(posterior, points)
-        logs.append(np.where(inside, posterior.log_likelihood(signals), -np.inf))
-    estimate = _log_mean(np.concatenate(logs), "mean likelihood of draws of P")
+    data, box = block.target.data, block.target.box
+    logs = [
+        np.where(box.holds(x), data.log_likelihood(box.clip(x), block.y), -np.inf)
+        for x in _batches(source, seed)
+    ]
+    estimate = log_mean(np.concatenate(logs), "mean likelihood of draws of P")
     return estimate + Estimate(0.0, source.normalizer_error, estimate.method)
 
 
-def _least_share_inside(posterior: Posterior, source: Source, level: float, seed: int) -> float:
+def _least_share_inside(box: Box, source: Source, level: float, seed: int) -> float:
     """A lower confidence limit (Clopper and Pearson's) on P's mass within the bounds."""
-    box = source.box()
-    if posterior.bounds is None or (box and _is_inside(posterior, np.stack(box)).all()):
+    support = source.box()
+    if box.is_everything or (support and box.holds(np.stack(support)).all()):
         return 1.0
-    inside = np.concatenate([_is_inside(posterior, points) for points in _batches(source, seed)])
+    inside = np.concatenate([box.holds(points) for points in _batches(source, seed)])
     return stats.beta.ppf(1 - level, inside.sum(), (~inside).sum() + 1) if inside.any() else 0.0

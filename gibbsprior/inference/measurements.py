@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gibbsprior.core.checks import numeric_array, require_finite
+from gibbsprior.core.precision import AnyArray
 from gibbsprior.operators.base import Operator
 
 
@@ -36,7 +37,7 @@ class Measurements:
         """How many measurements are missing; a complex one counts once."""
         return int((~self.observed).sum()) // self.parts
 
-    def unstack(self, array: np.ndarray, axis: int = 0) -> np.ndarray:
+    def unstack(self, array: AnyArray, axis: int = 0) -> AnyArray:
         """Drop the stack's axis if the user gave no stack."""
         return array if self.is_stack else array.squeeze(axis)
 

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from jax import Array
 from numpyro.infer.mcmc import MCMCKernel
 
-from gibbsprior.core.precision import Array, to_jax
-from gibbsprior.inference.blocks import Block
-from gibbsprior.inference.dispatch import Sampler
+from gibbsprior.core.precision import to_jax
+from gibbsprior.inference.routes.route import KernelBuilder
+from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.inference.support import Between
+from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.samplers.chains import State
-
-if TYPE_CHECKING:
-    from gibbsprior.inference.posterior import Posterior
 
 _STARTS = 64
 
@@ -28,21 +27,23 @@ class _Bounded(dist.ImproperUniform):
         raise NotImplementedError("A prior with bounds has no direct draws. Give samples of x.")
 
 
-def run_model(posterior: Posterior, y: np.ndarray | None) -> None:
-    """The sites "x" and "y". ``y`` has the flat layout of ``Measurements.values``."""
-    prior, measurements = posterior.prior.without_estimated_volume(), posterior.measurements
-    stack = measurements.values.shape[:1] * measurements.is_stack
-    if posterior.box.is_everything:
-        x = numpyro.sample("x", prior.expand(stack).to_event(len(stack)))
+def run_model(prior: GibbsPrior, stack: Stack, is_observed: bool) -> None:
+    """The sites "x" and "y", which is flat."""
+    prior, measurements, target = prior.without_estimated_volume(), stack.measurements, stack.target
+    lead = (len(stack),) * measurements.is_stack
+    if target.box.is_everything:
+        x = numpyro.sample("x", prior.expand(lead).to_event(len(lead)))
     else:
-        support = Between(*to_jax(posterior.box.about(np.zeros(prior.body.dim))))
-        support = jax.tree.map(lambda side: side.reshape(prior.event_shape), support)
-        x = numpyro.sample("x", _Bounded(support, (), stack + prior.event_shape))
+        sides = map(target.space.unflatten, target.box.about(np.zeros(target.dim)))
+        x = numpyro.sample(
+            "x", _Bounded(Between(*map(to_jax, sides)), (), lead + prior.event_shape)
+        )
         numpyro.factor("prior", prior.log_prob(x).sum())
-    prediction = jax.vmap(to_jax(posterior.operator).apply)(jnp.reshape(x, (-1, prior.body.dim)))
+    prediction = jax.vmap(to_jax(stack.operator).apply)(jnp.reshape(x, (-1, target.dim)))
+    y = measurements.values if is_observed else None
     observed = np.ones(measurements.values.shape, bool) if y is None else ~np.isnan(y)
     observed, prediction = measurements.unstack(observed), measurements.unstack(prediction)
-    law = posterior.likelihood.distribution(prediction, observed)
+    law = target.data.noise.distribution(prediction, observed)
     values = None if y is None else to_jax(measurements.unstack(np.nan_to_num(y)))
     numpyro.sample("y", law, obs=values)
 
@@ -61,15 +62,14 @@ class KernelState(NamedTuple):
 class NumPyroKernel(MCMCKernel):
     """One of the library's kernels, for ``numpyro.infer.MCMC``, in the caller's precision."""
 
-    def __init__(self, sampler: Sampler, block: Block, shape: tuple[int, ...]) -> None:
-        assert sampler.chains is not None
+    def __init__(self, build: KernelBuilder, block: Block) -> None:
         rng = np.random.default_rng(0)
-        kernel, starts, data = sampler.chains(block.problem, block.y, _STARTS, rng)
+        kernel, starts, data = build(block.target, block.y, _STARTS, rng)
         self._parts = (
             kernel,
             {name: values[:, 0] for name, values in starts.items()},
             {name: np.asarray(values[0]) for name, values in data.items()},
-            block.problem.center.reshape(shape),
+            block.target.space.unflatten(block.target.center),
         )
 
     @property

@@ -1,35 +1,36 @@
-"""The posterior of a linear inverse problem."""
-
-from __future__ import annotations
+"""The posterior of an inverse problem: the calls that users make."""
 
 import copy
 import math
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gibbsprior.core.checks import integer, probability, real_array, require_memory
 from gibbsprior.core.estimate import Estimate
-from gibbsprior.core.memo import remembered
+from gibbsprior.core.precision import in_float64
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.core.verdict import Verdict
-from gibbsprior.inference import collect, ellipsoids
-from gibbsprior.inference.blocks import Block, cut, in_turn
-from gibbsprior.inference.bounds import read_bounds
+from gibbsprior.guarantees.total_variation import TVBound
+from gibbsprior.inference import evidence
+from gibbsprior.inference.box import read_bounds
 from gibbsprior.inference.concavity import log_concavity
-from gibbsprior.inference.dispatch import Sampler, choose_sampler
-from gibbsprior.inference.evidence import log_energy_integral
-from gibbsprior.inference.likelihoods import GaussianNoise, Likelihood, as_likelihood
-from gibbsprior.inference.measurements import layouts, read_measurements
+from gibbsprior.inference.distance import tv_bounds
+from gibbsprior.inference.draws import check, keep, run_of, sample
 from gibbsprior.inference.mode import find_modes
 from gibbsprior.inference.model import NumPyroKernel, run_model
-from gibbsprior.inference.problem import Problem
-from gibbsprior.inference.runs import Plan
-from gibbsprior.inference.summary import Summary, summarize
+from gibbsprior.inference.reweighting import Reweighted, reweight
+from gibbsprior.inference.routes import exact
+from gibbsprior.inference.routes.table import choose_sampler
+from gibbsprior.inference.run import begin
+from gibbsprior.inference.stack import Block, Stack
+from gibbsprior.inference.summary import Summary, continued, summarize
+from gibbsprior.inference.terms.prior import GibbsTerm
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_operator
 from gibbsprior.priors.gibbs import GibbsPrior
-from gibbsprior.samplers.ellipsoid import EllipsoidPosterior
+from gibbsprior.projection.divergence import kl_divergence, source_for
 
 _OWN_DATA: Any = object()
 
@@ -45,6 +46,10 @@ class Posterior:
         noise: A standard deviation, one for each measurement, or ``GaussianNoise``,
             ``UnknownNoise`` or ``PoissonCounts``. For complex y it is that of each part.
         bounds: ``(lower, upper)``, each None, a number or a signal. The prior is truncated to them.
+
+    The examples of the methods use this ``post``:
+
+    >>> post = gp.Posterior(gp.GibbsPrior(gp.LpBall(2, 2)), np.eye(2), [3.0, 4.0], noise=1.0)
     """
 
     def __init__(
@@ -57,39 +62,46 @@ class Posterior:
             )
         if isinstance(A, Operator) and len(A.input_shape) == len(prior.event_shape):
             prior = prior.resized(A.input_shape)
-        self.prior, self.operator = prior, as_operator(A, prior.event_shape)
-        shapes = layouts(self.operator, prior.event_shape)
-        self.likelihood: Likelihood = as_likelihood(noise).flattened(
-            shapes, 1 + self.operator.is_complex
+        self.prior, self._space = prior, SignalSpace(prior.event_shape)
+        self.operator, box = (
+            as_operator(A, self._space.shape),
+            read_bounds(bounds, self._space.shape),
         )
-        self.box = read_bounds(bounds, prior.event_shape)
-        self._complete = self._problem(np.ones(self.operator.shape[0], bool))
-        self._set_measurements(y)
+        self._stack = Stack.of(GibbsTerm.of(prior), self._space, self.operator, y, noise, box)
 
-    def with_measurements(self, y: Any) -> Posterior:
-        """The posterior for another y, sharing this one's factorisations."""
+    def with_measurements(self, y: Any) -> "Posterior":
+        """The posterior for another ``y``, sharing this one's factorisations.
+
+        >>> post.with_measurements([[0, 1], [1, 0]]).stack_size
+        2
+        """
         posterior = copy.copy(self)
-        posterior._set_measurements(y)
+        posterior._stack = Stack(self._stack.target, self.operator, y)
         return posterior
 
     @property
     def stack_size(self) -> int | None:
         """The number of measurements in the stack, or None for a single one."""
-        return len(self.measurements.values) if self.measurements.is_stack else None
+        return len(self._stack) if self._stack.measurements.is_stack else None
 
     @property
     def missing(self) -> int:
         """How many entries of y are missing."""
-        return self.measurements.missing
+        return self._stack.measurements.missing
 
     @property
     def bounds(self) -> tuple[np.ndarray | None, np.ndarray | None] | None:
         """The flat lower and upper bounds, or None."""
-        return None if self.box.is_everything else (self.box.lower, self.box.upper)
+        box = self._stack.target.box
+        return None if box.is_everything else (box.lower, box.upper)
 
     def choose_sampler(self) -> str:
-        """The name of the sampler that ``sampler="auto"`` takes."""
-        return self._sampler("auto").name
+        """The name of the sampler that ``sampler="auto"`` takes.
+
+        >>> post.choose_sampler()
+        'exact'
+        """
+        return choose_sampler(self._stack.hardest_targets()).name
 
     def sample(
         self,
@@ -104,10 +116,7 @@ class Posterior:
         log_likelihood: bool = False,
         predictive: bool = False,
     ) -> Any:
-        """Draws of the exact posterior, in the installed ArviZ's own container.
-
-        ``posterior["x"]`` has shape (chain, draw, *signal), or (chain, draw, stack, *signal). A
-        Markov run that fails its diagnostics gives one ``SamplingWarning``.
+        """Draws of the exact posterior. A run that fails its diagnostics gives one warning.
 
         Args:
             draws: The draws kept from each chain.
@@ -119,21 +128,19 @@ class Posterior:
             thin: The steps taken for each draw kept. By default the warm-up chooses it.
             log_likelihood: Add the pointwise log likelihood, for ``az.loo``.
             predictive: Add draws of the posterior predictive.
-        """
-        plan = self._plan(draws, chains, seed, sampler, warmup, thin)
-        kept = collect.collect(self, plan, progress, log_likelihood + predictive)
-        return collect.to_arviz(self, plan, kept, None, log_likelihood, predictive)
 
-    def extend(self, result: Any, draws: int = 1000, *, progress: bool | None = None) -> Any:
-        """Continue the chains of a result of ``sample``, even one read from a file.
+        Returns:
+            The installed ArviZ's own container. ``posterior["x"]`` has shape
+            (chain, draw, *signal), or (chain, draw, stack, *signal).
 
-        Returns a new container with the old draws, and ``draws`` more in each chain.
+        >>> post.sample(100).posterior["x"].shape
+        (4, 100, 2)
         """
-        plan = collect.continuation(self, result, integer("draws", draws))
-        wanted = [hasattr(result, group) for group in ("log_likelihood", "posterior_predictive")]
-        return collect.to_arviz(
-            self, plan, collect.collect(self, plan, progress, sum(wanted)), result, *wanted
+        run, draws = (
+            begin(self._stack, chains, seed, sampler, warmup, thin),
+            integer("draws", draws),
         )
+        return sample(run, self._stack, draws, progress, log_likelihood, predictive)
 
     def summarize(
         self,
@@ -147,174 +154,201 @@ class Posterior:
         warmup: int | None = None,
         thin: int | None = None,
     ) -> Summary:
-        """As ``sample``, but keep only running moments, intervals at ``level`` and diagnostics."""
-        plan = self._plan(integer("draws", draws, 4), chains, seed, sampler, warmup, thin)
-        return summarize(self, plan, probability("level", level), progress)
+        """As ``sample``, with its arguments, in memory that does not grow with the draws.
+
+        Args:
+            level: The probability of the intervals.
+
+        Returns:
+            Means, standard deviations, intervals and diagnostics.
+
+        >>> post.summarize(level=0.95).upper.shape
+        (2,)
+        """
+        run = begin(self._stack, chains, seed, sampler, warmup, thin)
+        draws, level = integer("draws", draws, 4), probability("level", level)
+        return summarize(run, self._stack, draws, level, progress)
+
+    def extend(self, result: Any, draws: int = 1000, *, progress: bool | None = None) -> Any:
+        """Continue the chains of an earlier result, which stays as it is.
+
+        Args:
+            result: From ``sample`` or ``summarize``, even one read from a file.
+            draws: How many to add to each chain.
+            progress: As for ``sample``.
+
+        Returns:
+            A result of the same kind, for the old draws and the new.
+
+        >>> post.extend(post.sample(100), 50).posterior["x"].shape
+        (4, 150, 2)
+        """
+        stack, draws = self._stack, integer("draws", draws)
+        if isinstance(result, Summary):
+            return continued(result, stack, draws, progress)
+        wanted = hasattr(result, "log_likelihood"), hasattr(result, "posterior_predictive")
+        return sample(run_of(result, stack), stack, draws, progress, *wanted, result)
 
     def draws(self, count: int = 1000, seed: int = 0) -> np.ndarray:
-        """The array ``sample(count, seed=seed).posterior["x"]``, without the container."""
-        plan = self._plan(count, 4, seed, "auto", None, None)
-        kept = collect.collect(self, plan, None)
-        collect.check(kept, plan)
-        x = kept["x"].reshape(kept["x"].shape[:3] + self.prior.event_shape)
-        return self.measurements.unstack(x, axis=2)
+        """The array ``sample(count, seed=seed).posterior["x"]``, without the container.
+
+        >>> post.draws(100).shape
+        (4, 100, 2)
+        """
+        run, kept = keep(begin(self._stack, 4, seed), self._stack, integer("draws", count), None)
+        check(run, kept)
+        return self._signals(kept["x"], axis=2)
 
     def model(self, y: Any = _OWN_DATA) -> None:
-        """A plain NumPyro model with the sites "x" and "y" (flat). ``y=None`` leaves y unobserved.
+        """A plain NumPyro model with the sites "x" and "y" (flat).
 
         Its density leaves out a volume that would have to be estimated.
+
+        Args:
+            y: Other measurements, or None to leave y unobserved.
+
+        >>> import numpyro
+        >>> kernel = numpyro.infer.NUTS(post.model)
         """
         posterior = self if y is _OWN_DATA or y is None else self.with_measurements(y)
-        run_model(posterior, None if y is None else posterior.measurements.values)
+        run_model(self.prior, posterior._stack, is_observed=y is not None)
 
     def kernel(self, sampler: str = "auto") -> NumPyroKernel:
-        """The "gibbs", "nuts" or "tempering" kernel, for ``numpyro.infer.MCMC``."""
+        """The "gibbs", "nuts" or "tempering" ``sampler``, as a kernel for NumPyro's ``MCMC``.
+
+        >>> import numpyro
+        >>> mcmc = numpyro.infer.MCMC(post.kernel(), num_warmup=400, num_samples=1000)
+        """
         block = self._single("kernel")
-        chosen = choose_sampler(block.problem, sampler, as_kernel=True)
-        return NumPyroKernel(chosen, block, self.prior.event_shape)
+        build = choose_sampler([block.target], sampler, as_kernel=True).kernel
+        assert build is not None
+        return NumPyroKernel(build, block)
 
     def map(self, seed: int = 0) -> np.ndarray:
         """The posterior's mode, with a random scale or noise level held at its posterior mean.
 
-        For a body that is not convex, it is the best of several local searches.
+        For a body that is not convex, it is the best of several local searches that ``seed`` fixes.
+
+        >>> post.map().round(2)
+        array([2.4, 3.2])
         """
-        return self._signals(lambda block: find_modes(block, integer("seed", seed, 0)))
+        return self._signals(find_modes(self._stack, integer("seed", seed, 0)))
 
     def mean(self) -> np.ndarray:
-        """The exact posterior mean, where the "exact" sampler applies."""
-        return self._signals(lambda block: self._exact(block, 1).mean() + block.problem.center)
+        """The exact posterior mean, where the "exact" sampler applies.
+
+        >>> post.mean().round(1)
+        array([2.4, 3.2])
+        """
+        return self._signals(self._stack.solve(lambda block: exact.mean(block.target, block.y)))
 
     def covariance(self) -> np.ndarray:
-        """The exact covariance of the flattened signal, where the "exact" sampler applies."""
-        size = (4 * len(self.measurements.values), self.prior.body.dim**2)
+        """The exact covariance of the flattened signal, where the "exact" sampler applies.
+
+        >>> post.covariance().shape
+        (2, 2)
+        """
+        size = (4 * len(self._stack), self._space.dim**2)
         require_memory("The covariance", size, "Use summarize() for standard deviations.")
-        return self._gather(lambda block: self._exact(block, 2).covariance())
+        matrices = self._stack.solve(lambda block: exact.covariance(block.target, block.y))
+        return self._stack.measurements.unstack(matrices)
 
     def log_evidence(self, seed: int = 0) -> Estimate:
-        """log p(y): exact for an ellipsoid prior, otherwise with a standard error."""
-        if self.box.is_everything:
-            return self.log_mass(seed)
-        nothing = np.zeros(self.operator.shape[0], bool)
-        problem = Problem(self.prior, self.operator, GaussianNoise(1.0), self.box, nothing)
-        inside = log_energy_integral(problem, np.zeros((1, len(nothing))), seed + 1)
-        return self._log_integral(seed) - Estimate(inside.value[0], inside.stderr[0], inside.method)
+        """log p(y): exact for an ellipsoid prior, otherwise an estimate that ``seed`` fixes.
+
+        >>> post.log_evidence().stderr
+        0.0
+        """
+        return evidence.log_evidence(self._stack, integer("seed", seed, 0))
 
     def log_mass(self, seed: int = 0) -> Estimate:
-        """log ∫ p(y | x) p(x) dx over the bounds, with the prior not renormalised to them."""
-        if ellipsoids.has_stand_in(self._complete):
-            self.prior.log_normalizer()  # A volume out of reach is refused before any annealing.
-        return self._log_integral(seed) - self.prior.log_normalizer()
+        """As ``log_evidence``, with the prior cut off at the bounds but not renormalised.
+
+        >>> post.log_mass().value == post.log_evidence().value
+        True
+        """
+        return evidence.log_mass(self._stack, integer("seed", seed, 0))
 
     def log_likelihood(self, x: Any) -> np.ndarray:
-        """log p(y | x) of signals, batched over leading axes, for a single y."""
-        block, x = self._single("log_likelihood"), real_array("x", x)
-        problem, flat = block.problem, self.prior.flatten(x)
-        misfit = problem.misfit_rows(flat, block.y[0])
-        return problem.log_constant(block.y)[0] - problem.level.energy(misfit, problem.half_count)
+        """log p(y | x) of the signals ``x``, batched over leading axes, for a single y.
 
-    def log_likelihood_ceiling(self) -> float:
-        """An upper bound on log p(y | x) over x; the least one for a small Gaussian problem."""
-        block = self._single("log_likelihood_ceiling")
-        problem, least = block.problem, 0.0
-        if problem.likelihood.is_gaussian and ellipsoids.has_stand_in(problem):
-            # Even a rank-deficient A has its range inside the span of Q, so this errs low.
-            basis = np.linalg.qr(ellipsoids.dense_forward(problem))[0]
-            least = ((block.y - block.y @ basis @ basis.T) ** 2).sum() / 2
-        return float(
-            problem.log_constant(block.y)[0] - problem.level.energy(least, problem.half_count)
-        )
+        >>> post.log_likelihood([[3, 4], [3, 5]]).round(2)
+        array([-1.84, -2.34])
+        """
+        block = self._single("log_likelihood")
+        return block.target.data.log_likelihood(self._space.flatten(real_array("x", x)), block.y)
 
     def log_concavity(self) -> Verdict:
-        """Whether the posterior is log-concave. A stack's witness is for its first measurement."""
-        block = self.blocks()[0]
-        return log_concavity(block.problem, block.y[0], self.prior.event_shape)
+        """Whether the posterior is log-concave. A stack's witness is for its first measurement.
 
-    def tv_bound(self, P: Any, **options: Any) -> Any:
-        """Bounds on the distance to the posterior under the true prior P; a list for a stack."""
-        from gibbsprior.inference.distance import tv_bound
+        >>> post.log_concavity().holds
+        True
+        """
+        return log_concavity(self._stack.blocks[0].target, self._stack.blocks[0].y[0])
 
-        return tv_bound(self, P, **options)
+    @in_float64
+    def tv_bound(
+        self,
+        P: Any,
+        *,
+        dim: Any = None,
+        level: float = 0.99,
+        seed: int = 0,
+        name: str | None = None,
+        draws: int = 1000,
+    ) -> TVBound | list[TVBound]:
+        """Bounds on the total variation to the posterior that the true prior would give.
 
-    def reweight(self, P: Any, **options: Any) -> Any:
-        """Draws with Pareto-smoothed weights that turn them into the posterior under P."""
-        from gibbsprior.inference.reweighting import reweight
+        Args:
+            P: The true prior: anything that ``project`` takes. Bounds on x truncate both priors.
+            dim: The shape of the argument of a log density. By default it is the prior's.
+            level: The confidence with which the bounds hold together, if they rest on estimates.
+            seed: Seeds the estimates.
+            name: What to call P in the printed report.
+            draws: The posterior draws in each of four chains, for the estimate.
 
-        return reweight(self, P, **options)
+        Returns:
+            A report, or for a stack a list of them.
 
-    def blocks(self) -> list[Block]:
-        """The stack, cut into pieces of bounded size that each share one problem."""
-        return self._blocks
+        >>> post.tv_bound(post.prior, draws=100).bound < 0.01
+        True
+        """
+        level, seed = probability("level", level), integer("seed", seed, 0)
+        source = source_for(P, self.prior, dim, seed)
+        kl = kl_divergence(source, self.prior, seed=seed)
+        reports = tv_bounds(self._stack, source, kl, level, draws, seed)
+        reports = [replace(report, name=name or report.name) for report in reports]
+        return reports if self.stack_size else reports[0]
+
+    @in_float64
+    def reweight(
+        self, P: Any, *, draws: int = 1000, dim: Any = None, seed: int = 0
+    ) -> Reweighted | list[Reweighted]:
+        """Draws with Pareto-smoothed weights that turn them into the posterior under P.
+
+        The arguments are those of ``tv_bound``, and a stack again gives a list.
+
+        >>> post.reweight(post.prior, draws=100).is_reliable
+        True
+        """
+        source = source_for(P, self.prior, dim, integer("seed", seed, 0))
+        results = reweight(self._stack, source, draws, seed)
+        return results if self.stack_size else results[0]
 
     def __repr__(self) -> str:
-        stack = f"a stack of {self.stack_size} × " if self.measurements.is_stack else ""
+        stack = f"a stack of {self.stack_size} × " if self.stack_size else ""
         missing = f" ({self.missing} missing)" if self.missing else ""
         count = math.prod(self.operator.output_shape)
-        noise = type(self.likelihood).__name__
+        noise = type(self._stack.target.data.noise).__name__
         return f"Posterior({self.prior!r}, {stack}{count} measurements{missing}, {noise})"
 
-    def _problem(self, observed: np.ndarray) -> Problem:
-        return Problem(self.prior, self.operator, self.likelihood, self.box, observed)
-
-    def _set_measurements(self, y: Any) -> None:
-        self.measurements = measurements = read_measurements(
-            y, self.operator, self.prior.event_shape
-        )
-        self.likelihood.check(measurements.values, self.box)
-        self._blocks: list[Block] = []
-        for group in measurements.groups():
-            observed = ~np.isnan(measurements.values[group[0]])
-            problem = self._complete if observed.all() else self._problem(observed)
-            self._blocks += cut(problem, group, measurements.values)
-
-    def _sampler(self, name: str) -> Sampler:
-        if not self.likelihood.is_gaussian:
-            # For counts the choice rests on A's signs, which missing entries could hide.
-            return choose_sampler(self._complete, name)
-        # Missing entries can only take options away, so such a problem decides for the stack.
-        problems = (block.problem for block in self.blocks())
-        return choose_sampler(min(problems, key=lambda problem: problem.half_count), name)
-
-    def _plan(
-        self, draws: int, chains: int, seed: int, name: str, warmup: int | None, thin: int | None
-    ) -> Plan:
-        sizes = integer("draws", draws), integer("chains", chains), integer("seed", seed, 0)
-        thin = None if thin is None else integer("thin", thin)
-        sampler = self._sampler(name)
-        warmup = sampler.warmup if warmup is None else integer("warmup", warmup, 0)
-        return Plan(sampler, *sizes, *((warmup, thin) if sampler.warmup else (0, 1)))
-
     def _single(self, method: str) -> Block:
-        if self.measurements.is_stack:
+        if self.stack_size:
             raise ValueError(
                 f"{method} is for a single y, but this is a stack of {self.stack_size}. Take one "
                 "with with_measurements(y[i])."
             )
-        return self.blocks()[0]
+        return self._stack.blocks[0]
 
-    def _exact(self, block: Block, moment: int) -> EllipsoidPosterior:
-        if ellipsoids.exact_spectrum(block.problem) is None:
-            raise ValueError('Exact moments need the "exact" sampler to apply. Use summarize().')
-        posterior = ellipsoids.exact_posterior(block.problem, block.y)
-        posterior.require_moment(moment)
-        return posterior
-
-    def _gather(self, solve: Callable[[Block], np.ndarray]) -> np.ndarray:
-        order = np.argsort(np.concatenate([block.rows for block in self.blocks()]))
-        return self.measurements.unstack(
-            np.concatenate([solve(b) for b in in_turn(self.blocks())])[order]
-        )
-
-    def _signals(self, solve: Callable[[Block], np.ndarray]) -> np.ndarray:
-        return self._gather(lambda block: solve(block).reshape(-1, *self.prior.event_shape))
-
-    @remembered
-    def _log_integral(self, seed: int) -> Estimate:
-        methods = []
-
-        def integrate(block: Block) -> np.ndarray:
-            estimate = log_energy_integral(block.problem, block.y, integer("seed", seed, 0))
-            methods.append(estimate.method)
-            return np.c_[estimate.value + block.problem.log_constant(block.y), estimate.stderr]
-
-        value, stderr = self._gather(integrate).T
-        return Estimate(value, stderr, methods[0])
+    def _signals(self, vectors: np.ndarray, axis: int = 0) -> np.ndarray:
+        return self._stack.measurements.unstack(self._space.unflatten(vectors), axis)

@@ -1,28 +1,20 @@
 """Posterior draws, weighted to stand for the posterior under the true prior P."""
 
-from __future__ import annotations
-
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import special
 
 from gibbsprior.core.checks import integer
-from gibbsprior.core.errors import SamplingWarning
-from gibbsprior.core.precision import in_float64
+from gibbsprior.core.errors import SamplingWarning, warn
 from gibbsprior.inference import arviz_compat
-from gibbsprior.projection.divergence import source_for
+from gibbsprior.inference.draws import check, keep
+from gibbsprior.inference.run import begin
+from gibbsprior.inference.stack import Stack
+from gibbsprior.numerics.importance import LEAST_EFFECTIVE, effective_size
 from gibbsprior.projection.sources.base import Source
-
-if TYPE_CHECKING:
-    from gibbsprior.inference.posterior import Posterior
-
-LEAST_EFFECTIVE = 25
-"""Below this many effective draws, a mean's standard error is not believed."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,7 +34,7 @@ class Reweighted:
     @property
     def ess(self) -> float:
         """The number of equally weighted draws that these are worth, before autocorrelation."""
-        return float(np.exp(-special.logsumexp(2 * self.log_weights)))
+        return effective_size(self.log_weights.ravel())
 
     @property
     def is_reliable(self) -> bool:
@@ -72,18 +64,10 @@ class Reweighted:
         )
 
 
-@in_float64
-def reweight(
-    posterior: Posterior, P: Any, *, draws: int = 1000, dim: Any = None, seed: int = 0
-) -> Reweighted | list[Reweighted]:
-    """Weight ``draws`` from each of four chains by p/p_K, to give the posterior under ``P``.
-
-    A stack gives a list, with one result for each y.
-    """
-    draws, seed = integer("draws", draws, 25), integer("seed", seed, 0)
-    source = source_for(P, posterior.prior, dim, seed)
+def reweight(stack: Stack, source: Source, draws: int, seed: int) -> list[Reweighted]:
+    """For each y, posterior draws weighted by p/p_K."""
     results = []
-    for signals, log_ratios in draws_and_ratios(posterior, source, draws, seed):
+    for signals, log_ratios in draws_and_ratios(stack, source, draws, seed):
         if not np.isfinite(log_ratios).any():
             raise ValueError(
                 "P is zero at every posterior draw, so they cannot be reweighted to it."
@@ -92,18 +76,19 @@ def reweight(
     if failed := [result for result in results if not result.is_reliable]:
         count = f"For {len(failed)} of {len(results)} measurements, such as: " * (len(results) > 1)
         message = f"{count}{failed[0]} Take more draws, or a prior closer to P, such as project(P)."
-        warnings.warn(message, SamplingWarning, stacklevel=4)
-    return results if posterior.measurements.is_stack else results[0]
+        warn(message, SamplingWarning)
+    return results
 
 
 def draws_and_ratios(
-    posterior: Posterior, source: Source, draws: int, seed: int
+    stack: Stack, source: Source, draws: int, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each y, posterior draws and log p/p_K at each, less the prior's log normaliser."""
-    prior, stack = posterior.prior, posterior.draws(draws, seed)
-    for signals in np.moveaxis(stack, 2, 0) if posterior.measurements.is_stack else [stack]:
-        energies = prior.scale.energy(prior.gauges(signals), source.dim)
-        yield signals, source.log_density(prior.flatten(signals)) + energies
+    run, kept = keep(begin(stack, 4, seed), stack, integer("draws", draws, 25), None)
+    check(run, kept)
+    log_ratios = source.log_density(kept["x"]) + stack.target.prior.energy(kept["gauge"])
+    for row in range(len(stack)):
+        yield stack.target.space.unflatten(kept["x"][:, :, row]), log_ratios[:, :, row]
 
 
 def smoothed(log_ratios: np.ndarray) -> tuple[np.ndarray, float]:

@@ -1,24 +1,87 @@
 """Posterior summaries from a run whose draws are not kept."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from itertools import groupby
-from typing import TYPE_CHECKING
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from gibbsprior.core.checks import require_memory
 from gibbsprior.inference.diagnostics import Diagnosis
-from gibbsprior.inference.runs import Plan, stream
+from gibbsprior.inference.origin import Origin, digest
+from gibbsprior.inference.run import Run, advance
+from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.numerics.running import RunningMoments, RunningQuantiles
 from gibbsprior.samplers.chains import Draws
 
-if TYPE_CHECKING:
-    from gibbsprior.inference.posterior import Posterior
-
 _PILOT_DRAWS = 32
 _WORKING_ENTRIES = 200
+MOST_CONTINUED = 2**17
+"""The unknowns of a stack up to which a summary holds on to its running sums."""
+
+
+class RunningSums:
+    """Moments and histograms of one block's draws, for a run of ``draws`` in each chain."""
+
+    def __init__(self, draws: int) -> None:
+        self.moments, self.divergences = {"x": RunningMoments(draws)}, 0
+        self.pilot: list[np.ndarray] = []
+        self.quantiles: RunningQuantiles | None = None
+
+    def replanned(self, draws: int) -> "RunningSums":
+        """A copy, for a longer run."""
+        sums = copy.deepcopy(self)
+        for moments in sums.moments.values():
+            moments.replan(draws)
+        return sums
+
+    def update(self, draws: Draws) -> None:
+        """Take in the next piece."""
+        signal = self.moments["x"]
+        for name in {"x", "lp", "scale", "noise"} & set(draws):
+            self.moments.setdefault(name, RunningMoments(signal.planned)).update(draws[name])
+        self.divergences += int(np.sum(draws.get("diverging", 0)))
+        self.pilot.append(draws["x"])
+        if self.quantiles is None and signal.seen >= min(_PILOT_DRAWS, signal.planned):
+            first = np.hstack(self.pilot)
+            self.quantiles = RunningQuantiles(first.mean(axis=(0, 1)), first.std(axis=(0, 1)))
+        while self.quantiles is not None and self.pilot:
+            self.quantiles.update(self.pilot.pop())
+
+    def signal(self, level: float, is_markov: bool) -> Draws:
+        """The fields of a ``Summary`` that describe x, flat."""
+        assert self.quantiles is not None
+        moments = self.moments["x"]
+        sd, total = np.sqrt(moments.variance()), moments.sums.shape[2] * moments.seen
+        ess = moments.effective_size() if is_markov else np.full(sd.shape, float(total))
+        return {
+            "mean": moments.mean(),
+            "sd": sd,
+            "lower": self.quantiles.quantile((1 - level) / 2),
+            "upper": self.quantiles.quantile((1 + level) / 2),
+            "mcse": sd / np.sqrt(ess),
+            "ess": ess,
+            "rhat": moments.rhat(),
+        }
+
+    def latents(self) -> Draws:
+        """The means of the other unknowns."""
+        return {name: m.mean() for name, m in self.moments.items() if name not in ("x", "lp")}
+
+    def diagnosis(self) -> Diagnosis:
+        """The worst figures of all that is watched."""
+        rhat = np.max([moments.rhat().max() for moments in self.moments.values()])
+        ess = np.min([moments.effective_size().min() for moments in self.moments.values()])
+        return Diagnosis(rhat, ess, self.divergences)
+
+
+class Checkpoint(NamedTuple):
+    """What continues a summary."""
+
+    run: Run
+    sums: list[RunningSums]
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -50,6 +113,7 @@ class Summary:
     sampler: str
     scale: np.ndarray | None = None
     noise: np.ndarray | None = None
+    _checkpoint: Checkpoint | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
         return (
@@ -59,67 +123,52 @@ class Summary:
         )
 
 
-def summarize(posterior: Posterior, plan: Plan, level: float, progress: bool | None) -> Summary:
-    """Run the plan, keeping running moments and histograms of one block at a time."""
-    stack, dim = len(posterior.measurements.values), posterior.prior.body.dim
-    entries = 8 * stack + _WORKING_ENTRIES * plan.chains // 4
-    require_memory("The summary", (entries, dim), "Split the stack, or use fewer chains.")
-    fields: Draws = {}
-    divergences, rhats, sizes = 0, [], []
-    for _, pieces in groupby(stream(posterior.blocks(), plan, progress), lambda p: p[0].rows[0]):
-        signal = RunningSignal(plan)
-        others: dict[str, RunningMoments] = {}
-        for block, _, draws in pieces:  # noqa: B007 (the block is used after the loop)
-            signal.update(draws["x"])
-            divergences += int(np.sum(draws.get("diverging", 0)))
-            for name in {"lp", "scale", "noise"} & set(draws):
-                others.setdefault(name, RunningMoments(plan.draws)).update(draws[name])
-        for moments in (signal.moments, *others.values()):
-            rhats.append(moments.rhat().max())
-            sizes.append(moments.effective_size().min())
-        extras = {name: moments.mean() for name, moments in others.items() if name != "lp"}
-        found = signal.result(level)
-        for name in ("lower", "upper"):
-            found[name] = block.problem.box.clip(found[name])
-        for name, values in (found | extras).items():
-            shape = posterior.prior.event_shape if name in found else ()
-            fields.setdefault(name, np.empty((stack, *shape)))[block.rows] = values.reshape(
-                -1, *shape
-            )
-    if plan.sampler.warmup:
-        worst = Diagnosis(np.max(rhats), np.min(sizes), divergences)
-        worst.warn(plan.chains, plan.draws)
-    arrays = {name: posterior.measurements.unstack(values) for name, values in fields.items()}
-    return Summary(level=level, sampler=plan.sampler.name, **arrays)
+def summarize(
+    run: Run,
+    stack: Stack,
+    count: int,
+    level: float,
+    progress: bool | None,
+    earlier: list[RunningSums] | None = None,
+) -> Summary:
+    """The summary after ``count`` more draws, which add to the ``earlier`` sums of each block."""
+    target, total = stack.target, run.kept + count
+    entries = 8 * len(stack) + _WORKING_ENTRIES * run.chains // 4
+    require_memory("The summary", (entries, target.dim), "Split the stack, or use fewer chains.")
+    may_continue = len(stack) == 1 or len(stack) * target.dim <= MOST_CONTINUED
+    waiting, kept, diagnoses, origins = iter(earlier or []), [], [], []
+
+    def describe(block: Block, pieces: Iterator[Draws]) -> Draws:
+        sums = next(waiting).replanned(total) if earlier else RunningSums(total)
+        for draws in pieces:
+            sums.update(draws)
+        kept.extend([sums] * may_continue)
+        diagnoses.append(sums.diagnosis())
+        origins.append((draws["x"][0, -1, 0].copy(), draws["lp"][0, -1, 0]))
+        found = sums.signal(level, run.is_markov)
+        found |= {side: target.box.clip(found[side]) for side in ("lower", "upper")}
+        return {name: target.space.unflatten(a) for name, a in found.items()} | sums.latents()
+
+    run, parts = advance(run, stack, count, describe, progress)
+    if run.is_markov:
+        rhats, sizes, divergences = zip(*diagnoses, strict=True)
+        Diagnosis(np.max(rhats), np.min(sizes), sum(divergences)).warn(run.chains, total)
+    arrays = {
+        name: stack.measurements.unstack(stack.in_order([part[name] for part in parts]))
+        for name in parts[0]
+    }
+    origin = Origin(stack.measurements.values, *origins[0], digest(target.box))
+    checkpoint = Checkpoint(run, kept, origin) if may_continue else None
+    return Summary(level=level, sampler=run.sampler, _checkpoint=checkpoint, **arrays)
 
 
-class RunningSignal:
-    def __init__(self, plan: Plan) -> None:
-        self.moments, self.plan = RunningMoments(plan.draws), plan
-        self.pilot: list[np.ndarray] = []
-        self.quantiles: RunningQuantiles | None = None
-
-    def update(self, x: np.ndarray) -> None:
-        self.moments.update(x)
-        self.pilot.append(x)
-        if self.quantiles is None and self.moments.seen >= min(_PILOT_DRAWS, self.plan.draws):
-            first = np.hstack(self.pilot)
-            self.quantiles = RunningQuantiles(first.mean(axis=(0, 1)), first.std(axis=(0, 1)))
-        while self.quantiles is not None and self.pilot:
-            self.quantiles.update(self.pilot.pop())
-
-    def result(self, level: float) -> Draws:
-        assert self.quantiles is not None
-        sd, total = np.sqrt(self.moments.variance()), self.plan.chains * self.plan.draws
-        ess = (
-            self.moments.effective_size() if self.plan.sampler.warmup else np.full(sd.shape, total)
+def continued(summary: Summary, stack: Stack, count: int, progress: bool | None) -> Summary:
+    """A new summary, of ``count`` more draws in each chain."""
+    if summary._checkpoint is None:
+        raise ValueError(
+            f"The summary of a stack can be extended only up to {MOST_CONTINUED:,} unknowns in "
+            "all. Split the stack."
         )
-        return {
-            "mean": self.moments.mean(),
-            "sd": sd,
-            "lower": self.quantiles.quantile((1 - level) / 2),
-            "upper": self.quantiles.quantile((1 + level) / 2),
-            "mcse": sd / np.sqrt(ess),
-            "ess": ess,
-            "rhat": self.moments.rhat(),
-        }
+    run, sums, origin = summary._checkpoint
+    origin.require(stack)
+    return summarize(run, stack, count, summary.level, progress, sums)

@@ -6,9 +6,10 @@ import numpy as np
 
 from gibbsprior.core.precision import BLOCK_ENTRIES
 from gibbsprior.core.threads import on_all_cores
-from gibbsprior.samplers.ellipsoid import ellipsoid_mode
+from gibbsprior.modes.ridge import ellipsoid_mode
 from gibbsprior.structure.soft_minimum import soft_minimum
 from gibbsprior.structure.spectrum import Spectrum
+from gibbsprior.structure.unions import EllipsoidUnion
 
 _STARTS = 3
 _STEPS = 2000
@@ -16,20 +17,19 @@ _STEPS = 2000
 
 def union_modes(
     spectra: Sequence[Spectrum],
-    whiteners: np.ndarray,
-    soft: bool,
+    union: EllipsoidUnion,
     forward: np.ndarray,
     y: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The best minimiser of gauge + ‖Ax − y‖²/2 found for each row, and whether it converged."""
     modes, energies = map(np.stack, zip(*(ellipsoid_mode(s, y) for s in spectra), strict=True))
     starts = np.take_along_axis(modes, np.argsort(energies, axis=0)[:_STARTS, :, None], axis=0)
-    if not soft:
+    if not union.soft:
         return starts[0], np.ones(len(y), bool)
     # One part's coordinates keep the normal equations well conditioned.
     dim = forward.shape[1]
     basis = spectra[0].to_signal(np.eye(dim)).T
-    descent = _Descent(whiteners @ basis, forward @ basis)
+    descent = _Descent(union.whiteners @ basis, forward @ basis)
     z = np.linalg.solve(basis, starts.reshape(-1, dim).T).T
     # The steepest direction covers the case where every part alone prefers the centre.
     z, ys = np.vstack([z, y @ descent.forward]), np.tile(y, (len(starts) + 1, 1))

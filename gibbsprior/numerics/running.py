@@ -14,20 +14,31 @@ class RunningMoments:
     """Means and variances by batch, which give the effective sample size and split R-hat."""
 
     def __init__(self, draws: int) -> None:
-        self.edges = np.linspace(0, draws, min(_BATCHES, draws) + 1).astype(int)
-        self.sizes, self.seen = np.diff(self.edges), 0
+        self.planned, self.sizes = draws, np.zeros(_BATCHES, int)
+
+    @property
+    def seen(self) -> int:
+        """The draws so far in each chain."""
+        return int(self.sizes.sum())
+
+    def replan(self, draws: int) -> None:
+        """Merge the batches, to leave room for a run of ``draws`` in all."""
+        middles = self.sizes.cumsum() - (self.sizes + 1) // 2
+        merging = np.eye(_BATCHES, dtype=int)[middles * _BATCHES // draws]
+        self.planned, self.sizes = draws, self.sizes @ merging
+        self.sums = np.einsum("ab,sa...->sb...", merging, self.sums)
 
     def update(self, values: np.ndarray) -> None:
         """Take in values of shape (chains, count, *shape)."""
         if self.seen == 0:
             self.origin = values[0, 0].copy()
-            self.sums = np.zeros((2, len(self.sizes), len(values), *values.shape[2:]))
-        limits = np.clip(self.edges - self.seen, 0, values.shape[1])
-        for batch in np.flatnonzero(np.diff(limits)):
-            part = values[:, limits[batch] : limits[batch + 1]] - self.origin
+            self.sums = np.zeros((2, _BATCHES, len(values), *values.shape[2:]))
+        batches = (self.seen + np.arange(values.shape[1])) * _BATCHES // self.planned
+        for batch, first, count in zip(*np.unique(batches, True, False, True), strict=True):
+            part = values[:, first : first + count] - self.origin
             self.sums[0, batch] += part.sum(axis=1)
             self.sums[1, batch] += np.einsum("cn...,cn...->c...", part, part)
-        self.seen += values.shape[1]
+            self.sizes[batch] += count
 
     def mean(self) -> np.ndarray:
         """The mean over all chains."""
@@ -40,14 +51,16 @@ class RunningMoments:
 
     def effective_size(self) -> np.ndarray:
         """The effective sample size of the mean, by batch means; NaN where nothing varies."""
-        means = self.sums[0] / self.sizes.reshape(-1, *[1] * (self.sums.ndim - 2))
-        count = means.shape[0] * means.shape[1]
+        sums, sizes = self.sums[0, self.sizes > 0], self.sizes[self.sizes > 0]
+        gaps = sums - np.multiply.outer(sizes, self.mean() - self.origin)[:, None]
+        between = np.einsum("b,bc...,bc...->...", 1 / sizes, gaps, gaps)
+        chains = sums.shape[1]
         with np.errstate(invalid="ignore", divide="ignore"):
-            return (count - 1) * self.variance() / means.var(axis=(0, 1))
+            return (chains * len(sizes) - 1) * chains * self.seen * self.variance() / between
 
     def rhat(self) -> np.ndarray:
         """Split R-hat, without ranks."""
-        half = len(self.sizes) // 2
+        half = int(abs(self.sizes.cumsum() - self.seen / 2).argmin()) + 1
         with np.errstate(invalid="ignore", divide="ignore"):
             halves = self._moments(slice(half)), self._moments(slice(half, None))
             means, variances = map(np.concatenate, zip(*halves, strict=True))

@@ -1,7 +1,8 @@
 """The exact posterior under ellipsoid priors and unit Gaussian noise."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import logsumexp
@@ -57,8 +58,8 @@ class EllipsoidPosterior:
         cumulative = np.cumsum(self.weights.transpose(1, 0, 2).reshape(stack, -1), axis=1)
         rows = np.tile(np.arange(stack), count)
         # Offsetting each row by its index lets one search serve the whole stack.
-        ladder = cumulative / cumulative[:, -1:] + np.arange(stack)[:, None]
-        cells = np.searchsorted(ladder.ravel(), rows + rng.random(len(rows))) - rows * parts * nodes
+        edges = cumulative / cumulative[:, -1:] + np.arange(stack)[:, None]
+        cells = np.searchsorted(edges.ravel(), rows + rng.random(len(rows))) - rows * parts * nodes
         part, node = np.divmod(np.clip(cells, 0, parts * nodes - 1), nodes)
         draws = {name: np.empty(len(rows)) for name in ("gauge", "misfit")}
         draws["x"] = np.empty((len(rows), self.dim))
@@ -100,7 +101,7 @@ class EllipsoidPosterior:
         """For one ellipsoid, z's mean and its variance at the typical v, each (stack, dim)."""
         variances, weights = self._variances(self.v), self.weights[0]
         typical = np.exp(weights @ np.log(self.v))
-        return (weights @ variances) * self._pull(), self._variances(typical)
+        return (weights @ variances) * self._information(), self._variances(typical)
 
     def require_moment(self, order: int) -> None:
         """Refuse a moment that is infinite, or that lies in a tail beyond the lattice."""
@@ -119,9 +120,9 @@ class EllipsoidPosterior:
         """For one ellipsoid, the covariance of x for each row."""
         to_signal, variances = self.spectra[0].to_signal, self._variances(self.v)
         basis, covariances = to_signal(np.eye(self.dim)), []
-        for weights, pull in zip(self.weights[0], self._pull(), strict=True):
+        for weights, information in zip(self.weights[0], self._information(), strict=True):
             average = weights @ variances
-            shifts = to_signal((variances - average) * pull * np.sqrt(weights)[:, None])
+            shifts = to_signal((variances - average) * information * np.sqrt(weights)[:, None])
             covariances.append(basis.T @ (average[:, None] * basis) + shifts.T @ shifts)
         return np.stack(covariances)
 
@@ -129,41 +130,22 @@ class EllipsoidPosterior:
         gains = np.pad(self.gains[0], (0, self.dim - self.gains.shape[1]))
         return 1 / (1 / v[:, None] + gains**2)
 
-    def _pull(self) -> np.ndarray:
-        pull = self.gains[0] * self.r[0]
-        return np.pad(pull, ((0, 0), (0, self.dim - pull.shape[1])))
+    def _information(self) -> np.ndarray:
+        """The precision times the mean, which does not depend on v."""
+        information = self.gains[0] * self.r[0]
+        return np.pad(information, ((0, 0), (0, self.dim - information.shape[1])))
 
 
-def ellipsoid_mode(spectrum: Spectrum, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The minimiser of gauge + ‖Ax − y‖²/2, and the minimum, for each row of y.
-
-    It is the centre, or else the ridge solution z whose variance v equals ‖z‖.
-    """
-    gains, (r, rest) = spectrum.gains, spectrum.project(y)
-    pull = np.linalg.norm(gains * r, axis=1, keepdims=True)
-    # ‖z‖/v falls as v grows, from the pull at v = 0.
-    low = np.full(pull.shape, -2 * math.log(gains.max() or 1) - 60)
-    high = low + 260
-    for _ in range(60):
-        middle = (low + high) / 2
-        z = gains * r / (np.exp(-middle) + gains**2)
-        is_short = np.exp(middle) < np.linalg.norm(z, axis=1, keepdims=True)
-        low, high = np.where(is_short, middle, low), np.where(is_short, high, middle)
-    z = np.where(pull > 1, z, 0)
-    energy = np.linalg.norm(z, axis=1) + (((gains * z - r) ** 2).sum(axis=1) + rest) / 2
-    return spectrum.to_signal(np.pad(z, ((0, 0), (0, spectrum.dim - len(gains))))), energy
-
-
+@dataclass
 class IndependentRun:
     """Exact draws, in the form of chains."""
 
-    def __init__(
-        self, posterior: EllipsoidPosterior, chains: int, rng: np.random.Generator
-    ) -> None:
-        self.posterior, self.chains, self.rng = posterior, chains, rng
-        self.state: Draws = {}
+    draw: Callable[[np.random.Generator, int], Draws]
+    chains: int
+    rng: np.random.Generator
+    state: Draws = field(default_factory=dict)
 
     def advance(self, count: int, thin: int) -> Draws:
         """The next draws, with leading shape (chains, count, stack)."""
-        draws = self.posterior.draw(self.rng, self.chains * count)
+        draws = self.draw(self.rng, self.chains * count)
         return {name: a.reshape(self.chains, count, *a.shape[1:]) for name, a in draws.items()}

@@ -12,11 +12,13 @@ from gibbsprior.core.devices import pays_to_shard, shard_rows
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import BLOCK_ENTRIES, CACHED_ENTRIES, Array
 from gibbsprior.core.threads import on_all_cores
+from gibbsprior.numerics.importance import log_mean
 from gibbsprior.samplers.chains import Draws
 from gibbsprior.samplers.ellipsoid import EllipsoidPosterior
 from gibbsprior.structure.scale import ScaleLaw
 from gibbsprior.structure.soft_minimum import soft_minimum
 from gibbsprior.structure.spectrum import Spectrum
+from gibbsprior.structure.unions import EllipsoidUnion
 
 _WIDE_SHARE = 0.05
 
@@ -27,16 +29,15 @@ class UnionProposal:
     def __init__(
         self,
         spectra: Sequence[Spectrum],
-        whiteners: np.ndarray,
-        soft: bool,
+        union: EllipsoidUnion,
         scale: ScaleLaw,
         y: np.ndarray,
     ) -> None:
-        parts, _, dim = whiteners.shape
-        self.whiteners, self.soft, self.scale = whiteners, soft, scale
+        parts, _, dim = union.whiteners.shape
+        self.whiteners, self.soft, self.scale = union.whiteners, union.soft, scale
         # Only here can the weights grow without bound; components dilated to cover the whole
         # union bound them.
-        is_unbounded = soft and not scale.is_random
+        is_unbounded = union.soft and not scale.is_random
         self.widened = (parts ** (1 / dim), _WIDE_SHARE / parts) if is_unbounded else None
         self.mixture = EllipsoidPosterior(spectra, scale, y, self.widened)
 
@@ -67,11 +68,7 @@ class UnionProposal:
                 for done in range(0, count, size)
             ]
         )
-        top = log_weights.max(axis=0)
-        weights = np.exp(log_weights - top)
-        mean = weights.mean(axis=0)
-        stderr = weights.std(axis=0, ddof=1) / (mean * np.sqrt(count))
-        return Estimate(self.mixture.log_mass + top + np.log(mean), stderr, "importance sampling")
+        return log_mean(log_weights, "importance sampling") + self.mixture.log_mass
 
     def _part_squares(self, x: np.ndarray) -> np.ndarray:
         squares, dim = Partial(_squares_of_products, self.whiteners.mT.copy()), x.shape[1]

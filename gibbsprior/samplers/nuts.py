@@ -5,16 +5,16 @@ from typing import Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from numpyro.infer import hmc_util
 
-from gibbsprior.core.precision import Array
-from gibbsprior.samplers.chains import Kernel, State
+from gibbsprior.samplers.chains import Draws, Kernel, State
 from gibbsprior.samplers.tuning import initial_tuning, tuned_spread, tuned_step
 
 _GOAL = 0.8
 
 
-class Target(Protocol):
+class Density(Protocol):
     """A density on all of R^d, in coordinates z where it is roughly standard normal."""
 
     def potential(self, z: Array, data: State) -> Array:
@@ -30,10 +30,10 @@ class Target(Protocol):
 class Nuts(Kernel):
     """NUTS, with the step size and a diagonal mass tuned during warm-up."""
 
-    target: Target
+    target: Density
 
     @staticmethod
-    def init(z: np.ndarray) -> State:
+    def init(z: np.ndarray) -> Draws:
         """States at the points along the last axis."""
         zero = np.zeros(z.shape[:-1])
         statistics = {

@@ -10,11 +10,11 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from gibbsprior.core.precision import Array
-from gibbsprior.samplers.chains import Kernel, State
+from gibbsprior.samplers.chains import Draws, Kernel, State
 from gibbsprior.samplers.hamiltonian import hamiltonian_move
-from gibbsprior.samplers.nuts import Target
+from gibbsprior.samplers.nuts import Density
 from gibbsprior.samplers.tuning import ends_window, initial_tuning, tuned_spread, tuned_step
 
 _GOAL = 0.7
@@ -31,10 +31,10 @@ def first_ladder(dim: int, covering: float) -> np.ndarray:
 class Tempering(Kernel):
     """The kernel. Warm-up tunes each rung's move, and spaces the rungs to swap equally often."""
 
-    target: Target
+    target: Density
 
     @staticmethod
-    def init(z: np.ndarray, ladder: np.ndarray) -> State:
+    def init(z: np.ndarray, ladder: np.ndarray) -> Draws:
         """States at points of shape (..., rungs, dim)."""
         zero = np.zeros(z.shape[:-1])
         return initial_tuning(z) | {

@@ -1,8 +1,9 @@
 """Warm-up rules shared by the Hamiltonian kernels."""
 
 import jax.numpy as jnp
+from jax import Array
 
-from gibbsprior.core.precision import Array
+from gibbsprior.core.precision import AnyArray
 
 _WINDOW_ENDS = (0.1, 0.3, 0.7)
 
@@ -39,6 +40,6 @@ def tuned_spread(state: dict[str, Array], z: Array, time: Array, warmup: Array) 
     }
 
 
-def initial_tuning(z: Array) -> dict[str, Array]:
+def initial_tuning(z: AnyArray) -> dict[str, AnyArray]:
     """The entries that ``tuned_spread`` needs, for points along the last axis."""
     return {"spread": 0 * z + 1, "count": 0 * z[..., 0], "mean": 0 * z, "squares": 0 * z}

@@ -8,6 +8,7 @@ import numpy as np
 
 from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
+from gibbsprior.structure.spectrum import ellipsoid_factor
 
 
 def safe_sqrt(x: Array) -> Array:
@@ -52,6 +53,11 @@ class GroupSum(eqx.Module):
     def gauge(self, x: Array) -> Array:
         """The gauge of one point."""
         return self.norms(self.operator.apply(x)).sum()
+
+    def ellipsoid_factor(self) -> np.ndarray:
+        """L such that ‖Wx‖₂ ≤ 1 is L·B."""
+        inverse = self.operator.inverse()
+        return ellipsoid_factor(self.operator.dense()) if inverse is None else inverse.dense()
 
     def after(self, inner: Operator) -> GroupSum:
         """The structure of the gauge x ↦ ‖inner(x)‖."""

@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import equinox as eqx
 import jax
@@ -13,7 +13,10 @@ from jax.scipy.special import gammaln
 from scipy import special
 
 from gibbsprior.core.checks import positive
-from gibbsprior.core.precision import Array
+from gibbsprior.core.precision import AnyArray, Array
+
+Degrees: TypeAlias = float | Array
+"""The power of s in the density: the dimension, or half the count for a noise variance."""
 
 
 class ScaleLaw(eqx.Module):
@@ -22,14 +25,19 @@ class ScaleLaw(eqx.Module):
     is_random: ClassVar[bool]
 
     @abc.abstractmethod
-    def energy(self, gauge: Array, dim: int) -> Array:
+    def energy(self, gauge: AnyArray, dim: Degrees) -> AnyArray:
         """−log E[exp(−gauge/s) / s^dim], on NumPy or JAX arrays."""
 
     @abc.abstractmethod
-    def slope(self, gauge: Array, dim: int) -> Array:
+    def slope(self, gauge: AnyArray, dim: Degrees) -> AnyArray:
         """The derivative of ``energy`` in the gauge, which is E[1/s | x]."""
 
-    def draw(self, key: Array, gauge: Array = 0.0, dim: int = 0) -> Array:
+    @property
+    def typical(self) -> float:
+        """1 / E[1/s]."""
+        return 1 / float(self.slope(np.zeros(()), 0))
+
+    def draw(self, key: Any, gauge: AnyArray, dim: Degrees = 0) -> AnyArray:
         """Draw s given a point with this gauge in ``dim`` dimensions; by default, from its law.
 
         ``key`` is a JAX key or a NumPy generator.
@@ -39,7 +47,7 @@ class ScaleLaw(eqx.Module):
         return self.given(lambda shape: gamma(shape, jnp.shape(gauge)), gauge, dim)
 
     @abc.abstractmethod
-    def given(self, gamma: Callable[[Array], Array], gauge: Array, dim: int) -> Array:
+    def given(self, gamma: Callable[[Any], AnyArray], gauge: AnyArray, dim: Degrees) -> AnyArray:
         """``draw``, from a function that draws standard gamma numbers of a given shape."""
 
 
@@ -48,13 +56,13 @@ class FixedScale(ScaleLaw):
 
     is_random = False
 
-    def energy(self, gauge: Array, dim: int) -> Array:
+    def energy(self, gauge: AnyArray, dim: Degrees) -> AnyArray:
         return gauge
 
-    def slope(self, gauge: Array, dim: int) -> Array:
+    def slope(self, gauge: AnyArray, dim: Degrees) -> AnyArray:
         return 0 * gauge + 1
 
-    def given(self, gamma: Callable[[Array], Array], gauge: Array, dim: int) -> Array:
+    def given(self, gamma: Callable[[Any], AnyArray], gauge: AnyArray, dim: Degrees) -> AnyArray:
         return 0 * gauge + 1
 
 
@@ -62,10 +70,16 @@ class RandomScale(ScaleLaw):
     """A dilate s ~ InverseGamma(a, b), so that signals differ in contrast.
 
     The density falls as (b + ‖x‖)^(−d−a). Its mean needs a > 1 and its variance a > 2.
+
+    Args:
+        a: The shape. The smaller, the more the contrast varies.
+        b: The scale. A typical dilate is b/a.
+
+    >>> prior = gp.GibbsPrior(gp.LpBall(3, 1), scale=gp.RandomScale(a=3, b=2))
     """
 
-    a: Array
-    b: Array
+    a: np.ndarray
+    b: np.ndarray
 
     is_random = True
 
@@ -73,16 +87,16 @@ class RandomScale(ScaleLaw):
         self.a = positive("The random scale's a", a)
         self.b = positive("The random scale's b", b)
 
-    def energy(self, gauge: Array, dim: int) -> Array:
+    def energy(self, gauge: AnyArray, dim: Degrees) -> AnyArray:
         in_jax = any(isinstance(value, jax.Array) for value in (gauge, self.a, self.b))
         xp, log_gamma = (jnp, gammaln) if in_jax else (np, special.gammaln)
         constant = dim * xp.log(self.b) + log_gamma(self.a) - log_gamma(dim + self.a)
         return (dim + self.a) * xp.log1p(gauge / self.b) + constant
 
-    def slope(self, gauge: Array, dim: int) -> Array:
+    def slope(self, gauge: AnyArray, dim: Degrees) -> AnyArray:
         return (dim + self.a) / (self.b + gauge)
 
-    def given(self, gamma: Callable[[Array], Array], gauge: Array, dim: int) -> Array:
+    def given(self, gamma: Callable[[Any], AnyArray], gauge: AnyArray, dim: Degrees) -> AnyArray:
         return (self.b + gauge) / gamma(self.a + dim)
 
     def __repr__(self) -> str:

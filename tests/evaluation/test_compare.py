@@ -8,7 +8,14 @@ from scipy import stats
 from tolerances import assert_mean, assert_within_errors
 
 import gibbsprior as gp
-from gibbsprior.evaluation.conjugate import ConditionedGaussian, MixturePosterior
+from gibbsprior.core.space import SignalSpace
+from gibbsprior.inference.box import Box
+from gibbsprior.inference.draws import keep
+from gibbsprior.inference.evidence import log_evidence
+from gibbsprior.inference.mode import find_modes
+from gibbsprior.inference.run import begin
+from gibbsprior.inference.stack import Stack
+from gibbsprior.inference.terms.density import density_term
 from gibbsprior.projection.sources.convert import as_source
 
 MEANS = np.array([[1.0, 0.0], [-1.0, 0.5]])
@@ -65,20 +72,20 @@ def test_paired_standard_errors_match_the_scatter_over_repeats(rng):
 
 def test_the_conjugate_mixture_agrees_with_quadrature(rng):
     forward, y = np.array([[1.0, -0.5]]), np.array([[0.2], [-2.0]])
-    source = as_source(mixture())
-    parts = [ConditionedGaussian(part, forward) for part in source.parts]
-    posterior = MixturePosterior(parts, source.log_weights, y)
+    term, A = density_term(as_source(mixture())), gp.operators.as_operator(forward, (2,))
+    stack = Stack.of(term, SignalSpace((2,)), A, y, 1.0, Box(None, None))
     grid = np.stack(np.meshgrid(*[np.linspace(-7, 7, 701)] * 2), axis=-1).reshape(-1, 2)
     prior = sum(
         w * stats.multivariate_normal(m, c).pdf(grid)
         for w, m, c in zip(WEIGHTS, MEANS, COVARIANCES, strict=True)
     )
     weights = prior * stats.norm.pdf(y - forward @ grid.T)
+    np.testing.assert_allclose(log_evidence(stack, 0).value, np.log(weights.sum(1) * 0.02**2), 1e-5)
     weights /= weights.sum(axis=1, keepdims=True)
-    draws = posterior.draw(rng, (20_000,))
+    draws = keep(begin(stack, 1, 0), stack, 20_000, None)[1]["x"][0]
     assert_mean(draws, weights @ grid)
     assert_mean(draws**2, weights @ grid**2)
-    np.testing.assert_allclose(posterior.modes(), grid[weights.argmax(axis=1)], atol=0.03)
+    np.testing.assert_allclose(find_modes(stack, 0), grid[weights.argmax(axis=1)], atol=0.03)
 
 
 def test_each_rival_is_calibrated_on_its_own_draws_by_its_own_route():

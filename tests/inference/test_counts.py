@@ -6,7 +6,7 @@ from posterior_checks import Plane, assert_chain_mean
 from scipy import stats
 
 import gibbsprior as gp
-from gibbsprior.inference.starts import count_starts
+from gibbsprior.inference.routes.starts import count_starts
 
 pytestmark = pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")
 
@@ -15,7 +15,7 @@ A = np.array([[1.0, 0.1], [0.0, 2.0], [1.0, 1.0]])
 
 @pytest.mark.parametrize("scale", [None, gp.RandomScale(9, 8)], ids=["fixed", "random"])
 def test_few_counts_match_quadrature(scale, monkeypatch):
-    monkeypatch.setattr("gibbsprior.inference.gibbs.is_matrix_free", lambda problem: True)
+    monkeypatch.setattr("gibbsprior.inference.routes.gibbs.is_matrix_free", lambda problem: True)
     prior = gp.GibbsPrior(gp.LpBall(2, 1), [1, 0.5], scale=scale)
     posterior = gp.Posterior(prior, A, [1, 2, np.nan], gp.PoissonCounts(), bounds=(0, [9, 1.5]))
     truth = Plane(
@@ -53,7 +53,7 @@ def test_chains_start_near_a_bright_object_on_a_dark_ground(rng):
     truth = np.pad(np.ones((8, 8)), 8)
     y = rng.poisson(np.maximum(blur(truth), 0))
     prior = gp.GibbsPrior(gp.TotalVariation(truth.shape, weight=10.0))
-    block = gp.Posterior(prior, blur, y, gp.PoissonCounts(), bounds=(0, None)).blocks()[0]
-    starts = count_starts(block.problem, block.y, 2, rng).reshape(2, 24, 24)
+    block = gp.Posterior(prior, blur, y, gp.PoissonCounts(), bounds=(0, None))._stack.blocks[0]
+    starts = count_starts(block.target, block.y, 2, rng).reshape(2, 24, 24)
     assert abs(starts - truth).mean() < 0.2 * truth.mean()
     assert (starts[0] != starts[1]).all()

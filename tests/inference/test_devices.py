@@ -64,7 +64,7 @@ def sampled():
 
 
 def cut_as_for_several_devices():
-    return mock.patch("gibbsprior.inference.runs.joins_for_devices", return_value=2)
+    return mock.patch("gibbsprior.inference.stack.Stack.joins_for_devices", return_value=2)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from scipy import integrate, stats
 from tolerances import assert_follows, assert_mean
 
 import gibbsprior as gp
-from gibbsprior.inference.ellipsoids import exact_spectrum
+from gibbsprior.inference.routes import exact as exact_route
 from gibbsprior.structure.spectrum import FourierSpectrum
 
 
@@ -57,8 +57,8 @@ def test_the_fourier_path_matches_the_dense_one(scale, rng):
         gp.Posterior(gp.GibbsPrior(body, 0.3, shape=shape, scale=scale), A, y, 0.1)
         for A, body in [(A, body), (A.dense(), gp.Preimage(gp.LpBall(len(W), 2), W))]
     )
-    assert isinstance(exact_spectrum(fast.blocks()[0].problem), FourierSpectrum)
-    assert not isinstance(exact_spectrum(dense.blocks()[0].problem), FourierSpectrum)
+    assert isinstance(exact_route.spectrum(fast._stack.target), FourierSpectrum)
+    assert not isinstance(exact_route.spectrum(dense._stack.target), FourierSpectrum)
     # Under a random scale the mode rests on draws.
     for fact in [gp.Posterior.mean, gp.Posterior.covariance] + [gp.Posterior.map] * (not scale):
         np.testing.assert_allclose(fact(fast), fact(dense), atol=1e-9)

@@ -9,7 +9,7 @@ from scipy import stats
 from tolerances import assert_within_errors
 
 import gibbsprior as gp
-from gibbsprior.inference import gibbs
+from gibbsprior.inference.routes import gibbs
 from gibbsprior.samplers import independence
 
 pytestmark = pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")
@@ -146,11 +146,9 @@ def test_matrix_free_gibbs_satisfies_the_virial_identity(body, rng):
     )
     y = A(np.kron(rng.random((3, 3)), np.ones((8, 8)))).ravel()
     posterior = gp.Posterior(prior, A, y + 0.05 * rng.standard_normal(y.shape), 0.05)
-    assert (
-        type(gibbs.gibbs_kernel(posterior.blocks()[0].problem).move).__name__ == "HamiltonianFlow"
-    )
+    assert type(gibbs.gibbs_sweep(posterior._stack.target).move).__name__ == "HamiltonianFlow"
     draws = posterior.sample(300, sampler="gibbs", warmup=100, thin=1).posterior["x"].values
-    assert_virial(prior, A.dense(), posterior.measurements.values[0], 0.05, draws)
+    assert_virial(prior, A.dense(), posterior._stack.measurements.values[0], 0.05, draws)
 
 
 def test_the_checks_fail_for_an_uncorrected_union_proposal(monkeypatch, rng):

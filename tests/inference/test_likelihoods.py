@@ -65,7 +65,8 @@ def test_against_quadrature(case, x64):
     assert posterior.choose_sampler() == sampler
     points = truth.points[::50_001]
     np.testing.assert_allclose(posterior.log_likelihood(points), log_likelihood(points))
-    assert posterior.log_likelihood_ceiling() >= log_likelihood(truth.points).max()
+    (block,) = posterior._stack.blocks
+    assert block.target.data.log_likelihood_ceiling(block.y) >= log_likelihood(truth.points).max()
     truth.assert_matches(posterior.draws(2000))
     if case in ("unknown, bounded", "partly bounded"):
         truth.assert_matches(posterior.sample(2000, sampler="nuts").posterior["x"].values)
@@ -191,7 +192,9 @@ def test_the_model_leaves_y_unobserved_on_request():
 @pytest.mark.parametrize(("y", "scale"), [(Y, None), (-Y, gp.RandomScale(9, 8))])
 @pytest.mark.parametrize("is_large", [False, True])
 def test_gibbs_with_bounds_matches_quadrature(y, scale, is_large, monkeypatch):
-    monkeypatch.setattr("gibbsprior.inference.gibbs.is_matrix_free", lambda problem: is_large)
+    monkeypatch.setattr(
+        "gibbsprior.inference.routes.gibbs.is_matrix_free", lambda problem: is_large
+    )
     prior = gp.GibbsPrior(gp.LpBall(2, 1), [1, 0.5], scale=scale)
     posterior = gp.Posterior(prior, A, y, 1.0, bounds=(0, [3, 1]))
     truth = Plane(prior, posterior.log_likelihood, [(0, 3), (0, 1)])
@@ -205,7 +208,7 @@ def test_bounded_images_take_gibbs_and_stay_inside(rng):
     x = posterior.draws(400).reshape(4, 400, -1)
     assert x.min() >= 0
     # With m at the walls the identity E[(x − m)·∇U] = d has no boundary term.
-    misfit_slope = (x - posterior.measurements.values[0]) / 0.1**2
+    misfit_slope = (x - posterior._stack.measurements.values[0]) / 0.1**2
     assert_chain_mean(prior.body.gauge_rows(x) + (x * misfit_slope).sum(axis=-1), 576)
 
 

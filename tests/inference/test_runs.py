@@ -14,7 +14,7 @@ from tolerances import assert_within_errors
 import gibbsprior as gp
 from gibbsprior.inference import arviz_compat
 from gibbsprior.inference.diagnostics import diagnose
-from gibbsprior.inference.dispatch import SAMPLERS, Start
+from gibbsprior.inference.run import _resume, begin
 
 A = np.random.default_rng(1).normal(size=(4, 6))
 Y = np.array([3.0, -1, 2, 0])
@@ -211,10 +211,9 @@ def test_the_kernels_run_in_numpyro_mcmc(sampler, method):
 @quiet
 def test_batched_factorisations_never_run_side_by_side(rng):
     def run(body, sampler):
-        block = gp.Posterior(
-            gp.GibbsPrior(body), np.eye(body.dim), np.ones((20, body.dim)), 1
-        ).blocks()[0]
-        return SAMPLERS[sampler].start(block.problem, block.y, Start(2, rng, 0))
+        y = np.ones((20, body.dim))
+        stack = gp.Posterior(gp.GibbsPrior(body), np.eye(body.dim), y, 1)._stack
+        return _resume(begin(stack, 2, 0, sampler), stack.blocks[0], 0)
 
     assert run(gp.SchattenBall((2, 3), 1), "tempering").is_serial
     stack = run(gp.LpBall(63, 1), "gibbs")

@@ -6,7 +6,7 @@ import pytest
 
 import gibbsprior as gp
 from gibbsprior.core.precision import to_jax
-from gibbsprior.inference.gibbs import gibbs_kernel
+from gibbsprior.inference.routes.gibbs import gibbs_sweep
 
 
 def blur(dim):
@@ -15,7 +15,7 @@ def blur(dim):
 
 def kernel_of(body, A):
     y = np.ones(A.shape[0])
-    return gibbs_kernel(gp.Posterior(gp.GibbsPrior(body), A, y, 0.1).blocks()[0].problem)
+    return gibbs_sweep(gp.Posterior(gp.GibbsPrior(body), A, y, 0.1)._stack.target)
 
 
 @pytest.mark.parametrize(
@@ -31,13 +31,13 @@ def test_the_move_keeps_its_gaussian(body, A, rng, x64):
     kernel = kernel_of(body, A)
     assert type(kernel.move).__name__ == "BandedCholesky"
     forward, rows = kernel.forward.dense(), kernel.penalty.operator.dense()
-    v, pull = rng.exponential(size=len(rows)), rng.normal(size=len(forward)) @ forward
+    v, back = rng.exponential(size=len(rows)), rng.normal(size=len(forward)) @ forward
     covariance = np.linalg.inv(0.7 * forward.T @ forward + rows.T / v @ rows)
-    mean, sd = covariance @ (0.7 * pull), np.sqrt(np.diag(covariance))
+    mean, sd = covariance @ (0.7 * back), np.sqrt(np.diag(covariance))
 
     @jax.jit
     def shift(noise, gap):
-        return to_jax(kernel.move)(noise, mean + gap, v, 0.7, {"pull": pull}) - mean
+        return to_jax(kernel.move)(noise, mean + gap, v, 0.7, {"backprojection": back}) - mean
 
     # The move is affine, so its values at 0 and on a basis give its whole law.
     size, zero = kernel.move.noise_size(body.dim), np.zeros(body.dim)

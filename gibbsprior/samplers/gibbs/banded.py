@@ -12,15 +12,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
+from jax import Array
 from jax.scipy.linalg import solve_triangular
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
-from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.cholesky import NOISE_GAIN, lower_factor, overrelax
-from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove
+from gibbsprior.samplers.gibbs.move import GaussianMove
 
 ROUNDING = 1e-15
 """Entries of AᵀA below this share of their diagonal are within the error of computing them."""
@@ -82,8 +82,8 @@ class BandedCholesky(GaussianMove):
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         (places, rows, factors), wide = self.terms, self.wide
         blocks = (precision * self.gram).ravel().at[places].add(factors / v[rows])
-        pull = self.coordinates.adjoint(precision * data["pull"])[self.order]
-        sides = jnp.column_stack([jnp.pad(pull, (0, len(wide) - len(z))), wide])
+        information = self.coordinates.adjoint(precision * data["backprojection"])[self.order]
+        sides = jnp.column_stack([jnp.pad(information, (0, len(wide) - len(z))), wide])
         kicks = jnp.zeros_like(sides).at[:, 0].set(NOISE_GAIN * noise[: len(wide)])
         solved = _solve(blocks.reshape(self.gram.shape), sides, kicks)
         x, responses, variances = solved[:, 0], solved[:, 1:], v[self.wide_rows]

@@ -5,14 +5,14 @@ Between walls each entry swings as a sinusoid about the mean, so the next impact
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import ndtr
 
-from gibbsprior.core.precision import Array
 from gibbsprior.operators.matrix import Invertible
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.cholesky import PrecisionCholesky
-from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove
+from gibbsprior.samplers.gibbs.move import GaussianMove
 from gibbsprior.samplers.gibbs.reflections import Walls
 
 _MOST_BOUNCES = 3000
@@ -34,7 +34,7 @@ class BoxBounces(GaussianMove):
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         factor = self.matrix.factor(v, precision)
         root = solve_triangular(factor, self.to_signal.matrix.T, lower=True).T
-        mean = root @ solve_triangular(factor, precision * data["pull"], lower=True)
+        mean = root @ solve_triangular(factor, precision * data["backprojection"], lower=True)
         covariance, low, high = root @ root.T, self.walls.lower - mean, self.walls.upper - mean
 
         def bounce(state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -48,8 +48,8 @@ class BoxBounces(GaussianMove):
             return gap, velocity, left - time, count + 1
 
         # Data that press hard on a wall cause many impacts, which only a short flight survives.
-        luck = ndtr(noise[0])
-        duration = jnp.where(luck < 0.3, 2 * jnp.exp(30 * (luck - 0.3)), 1 + 1.5 * luck)
+        uniform = ndtr(noise[0])
+        duration = jnp.where(uniform < 0.3, 2 * jnp.exp(30 * (uniform - 0.3)), 1 + 1.5 * uniform)
         start = (self.to_signal.apply(z) - mean, root @ noise[1:], duration, 0)
         gap, _, left, _ = jax.lax.while_loop(
             lambda state: (state[2] > 0) & (state[3] < _MOST_BOUNCES), bounce, start

@@ -5,8 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-
-from gibbsprior.core.precision import Array
+from jax import Array
 
 TOLERANCE = 1e-7
 """A series stops where its coefficients fall below this share of the largest."""

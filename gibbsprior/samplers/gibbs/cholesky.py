@@ -4,11 +4,11 @@ import math
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import State
-from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove
+from gibbsprior.samplers.gibbs.move import GaussianMove
 
 # Adler's over-relaxation: z' = μ − α(z − μ) + √(1 − α²)·noise keeps the Gaussian invariant and
 # crosses it faster. A larger α slows the mixing of the tails.
@@ -47,7 +47,7 @@ class PrecisionCholesky(GaussianMove):
 
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         factor = self.factor(v, precision)
-        half = solve_triangular(factor, precision * data["pull"], lower=True)
+        half = solve_triangular(factor, precision * data["backprojection"], lower=True)
         return overrelax(
             z, solve_triangular(factor, half + NOISE_GAIN * noise, lower=True, trans=1)
         )

@@ -10,13 +10,13 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.scipy.special import log_ndtr
 
-from gibbsprior.core.precision import Array
-from gibbsprior.samplers.chains import State
+from gibbsprior.samplers.chains import Draws, State
 from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
-from gibbsprior.samplers.gibbs.latent_gaussian import Move
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
+from gibbsprior.samplers.gibbs.move import Clock, Move
 from gibbsprior.samplers.gibbs.reflections import LEAST_MARGIN, Walls, reflections
 from gibbsprior.samplers.tuning import tuned_step
 
@@ -37,7 +37,7 @@ class CorrectedReflections(Move):
     walls: Walls
     misfit_of: Callable[[Array, Array], Array]
 
-    def init(self, z: np.ndarray) -> State:
+    def init(self, z: np.ndarray) -> Draws:
         zero = np.zeros(z.shape[:-1])
         return {"anchor": z, "step_size": zero + 0.3, "acceptance_rate": zero}
 
@@ -51,7 +51,7 @@ class CorrectedReflections(Move):
         return self.misfit_of(prediction, y)
 
     def advance(
-        self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Array
+        self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Clock
     ) -> State:
         forward, rows, z = self.matrix.forward, self.matrix.rows, state["z"]
         slope = jax.grad(lambda prediction: self.misfit(prediction, data["y"]))

@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
-from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
+from gibbsprior.samplers.gibbs.move import GaussianMove
 
 
 class HamiltonianFlow(GaussianMove):
@@ -27,7 +27,7 @@ class HamiltonianFlow(GaussianMove):
 
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         stiffness, inverse_mass, duration = self.matrix.dynamics(v, precision, noise[0])
-        force = inverse_mass * precision * data["pull"] - stiffness(z)
+        force = inverse_mass * precision * data["backprojection"] - stiffness(z)
         return z + flow(stiffness, force, jnp.sqrt(inverse_mass) * noise[1:], duration)
 
 

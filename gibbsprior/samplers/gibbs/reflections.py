@@ -12,12 +12,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
-from gibbsprior.samplers.gibbs.latent_gaussian import GaussianMove
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
+from gibbsprior.samplers.gibbs.move import GaussianMove
 
 LEAST_MARGIN = 2.0
 """c. A larger one shortens the series for the square root, and lengthens the path."""
@@ -49,10 +49,13 @@ class BoxReflections(GaussianMove):
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         stiffness, inverse_mass, duration = self.matrix.dynamics(v, precision, noise[0])
         kick, *pair = noise[1:].reshape(3, -1)
-        variance, pull = inverse_mass / LEAST_MARGIN, inverse_mass * precision * data["pull"]
+        variance, drift = (
+            inverse_mass / LEAST_MARGIN,
+            inverse_mass * precision * data["backprojection"],
+        )
 
         def middle(x: Array) -> Array:
-            return x + (pull - stiffness(x)) / LEAST_MARGIN
+            return x + (drift - stiffness(x)) / LEAST_MARGIN
 
         root = np.sqrt(1 - NODES / LEAST_MARGIN)
         gap = apply_functions(stiffness, [root], [jnp.sqrt(variance) * kick])

@@ -9,36 +9,48 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.core.checks import numeric_array, real_array
-from gibbsprior.core.precision import Array
+from gibbsprior.core.precision import AnyArray
 
 
 class Box(eqx.Module):
     """Flat lower and upper bounds, each None where there is none. Entries may be infinite."""
 
-    lower: Array | None
-    upper: Array | None
+    lower: np.ndarray | None
+    upper: np.ndarray | None
 
     @property
     def is_everything(self) -> bool:
         """Whether there are no bounds."""
         return self.lower is None and self.upper is None
 
-    def about(self, center: Array) -> tuple[Array, Array]:
+    def about(self, center: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The bounds on x − center, infinite where there are none."""
         lower = -np.inf if self.lower is None else self.lower
         return lower - center, (np.inf if self.upper is None else self.upper) - center
+
+    def holds(self, x: np.ndarray) -> np.ndarray:
+        """Whether each point along the last axis is inside."""
+        return (self.clip(x) == x).all(axis=-1)
+
+    def within(self, support: tuple[np.ndarray, np.ndarray] | None) -> "Box":
+        """The part of this box that lies between these limits."""
+        if support is None:
+            return self
+        lower, upper = self.about(np.zeros(len(support[0])))
+        sides = np.maximum(lower, support[0]), np.minimum(upper, support[1])
+        return read_bounds(sides, lower.shape)
 
     def mirror(self, x: np.ndarray) -> np.ndarray:
         """Points outside the box, reflected into it."""
         return self.clip(2 * self.clip(x) - x)
 
-    def clip(self, x: Array) -> Array:
+    def clip(self, x: AnyArray) -> AnyArray:
         """The nearest point of the box, in NumPy or JAX."""
         return x if self.is_everything else x.clip(self.lower, self.upper)
 
-    def squash(self, u: Array, width: Array) -> tuple[Array, Array]:
+    def squash(self, u: jax.Array, width: jax.Array) -> tuple[jax.Array, jax.Array]:
         """A smooth bijection onto the box, near the identity well inside, and its log Jacobian."""
-        lower, upper = self.about(0.0)
+        lower, upper = self.about(np.zeros(()))
         above, below = (u - lower) / width, (upper - u) / width
         x = self.clip(u) + width * (jax.nn.softplus(-abs(above)) - jax.nn.softplus(-abs(below)))
         log_slope = jax.nn.log_sigmoid(above) + jax.nn.log_sigmoid(below)

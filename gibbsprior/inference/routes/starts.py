@@ -2,62 +2,60 @@
 
 import numpy as np
 
-from gibbsprior.inference.ellipsoids import StandIn, prefers_stand_in
-from gibbsprior.inference.problem import Problem
+from gibbsprior.inference.routes.stand_in import StandIn, prefers_stand_in
+from gibbsprior.inference.target import Target
 
 _ITERATIONS = 8
 _COUNT_ITERATIONS = 40
 
 
 def dispersed_starts(
-    problem: Problem, y: np.ndarray, chains: int, rng: np.random.Generator
+    target: Target, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> np.ndarray:
     """Values of x − center, of shape (chains, stack, dim), that ignore the bounds."""
-    if prefers_stand_in(problem):
-        return StandIn(problem, y).posterior.draw(rng, chains)["x"]
-    x, resolution = rough_solution(problem, y)
+    if prefers_stand_in(target):
+        return StandIn(target, y).posterior.draw(rng, chains)["x"]
+    x, resolution = rough_solution(target, y)
     return x + resolution * rng.standard_normal((chains, *x.shape))
 
 
 def count_starts(
-    problem: Problem, y: np.ndarray, chains: int, rng: np.random.Generator
+    target: Target, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> np.ndarray:
     """``dispersed_starts`` for a non-negative A, by Richardson–Lucy steps on resampled counts."""
-    forward, targets = problem.forward, problem.likelihood.gaussian_stand_in(y)[1]
+    forward, targets = target.data.forward, target.data.noise.gaussian_stand_in(y)[1]
     exposure = forward.adjoint_rows(np.ones(forward.shape[0]))
     if exposure.max() <= 0:
-        return dispersed_starts(problem, y, chains, rng)
-    counts = rng.gamma(np.maximum(targets, 0.5), size=(chains, *y.shape)) * problem.observed
-    x = np.ones(problem.dim) * counts.sum(axis=-1, keepdims=True) / exposure.sum()
+        return dispersed_starts(target, y, chains, rng)
+    counts = rng.gamma(np.maximum(targets, 0.5), size=(chains, *y.shape)) * target.data.observed
+    x = np.ones(target.dim) * counts.sum(axis=-1, keepdims=True) / exposure.sum()
     # What an FFT gives for a zero is only rounding error.
     is_seen = exposure > 1e-12 * exposure.max()
     for _ in range(_COUNT_ITERATIONS):
         rates = forward.apply_rows(x)
         gains = forward.adjoint_rows(counts / np.maximum(rates, 1e-12 * rates.max()))
         x = np.where(is_seen, abs(x * gains) / np.where(is_seen, exposure, 1), x)
-    return x - problem.center
+    return x - target.center
 
 
-def rough_solution(problem: Problem, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def rough_solution(target: Target, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """x − center from a few steps of least squares, and a length that the data barely resolve.
 
     Stopping early keeps the noise from being amplified.
     """
-    weights, targets = problem.likelihood.gaussian_stand_in(y)
-    forward = problem.forward
-    residual = weights * problem.about_center(targets) * problem.observed
-    x = np.zeros((len(y), problem.dim))
+    weights, targets = target.data.noise.gaussian_stand_in(y)
+    forward = target.data.forward
+    residual = weights * target.about_center(targets) * target.data.observed
+    x = np.zeros((len(y), target.dim))
     for _ in range(_ITERATIONS):
         descent = forward.adjoint_rows(weights * residual)
         image = weights * forward.apply_rows(descent)
         size = _squares(descent) / np.maximum(_squares(image), 1e-300)
         x, residual = x + size * descent, residual - size * image
-    probe = np.random.default_rng(0).standard_normal((1, problem.dim))
-    gain = np.sqrt(_squares(weights * forward.apply_rows(probe)) / problem.dim)
-    if gain == 0:
-        # With no data, the prior's own size is the only length.
-        gain = problem.scale.slope(0.0, 0) * problem.body.gauge_rows(probe) / problem.dim
-    return x, np.ones((len(y), 1)) / gain
+    probe = np.random.default_rng(0).standard_normal((1, target.dim))
+    gain = np.sqrt(_squares(weights * forward.apply_rows(probe)) / target.dim)
+    # With no data, the prior's own size is the only length.
+    return x, np.ones((len(y), 1)) * (1 / gain if gain else target.prior.typical_size())
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:

@@ -1,0 +1,169 @@
+"""Keeps a run's draws, and converts them to and from ArviZ's container."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from gibbsprior.core.checks import require_memory
+from gibbsprior.inference import arviz_compat
+from gibbsprior.inference.diagnostics import diagnose
+from gibbsprior.inference.origin import Origin, digest
+from gibbsprior.inference.routes.table import choose_sampler
+from gibbsprior.inference.run import Run, advance
+from gibbsprior.inference.stack import Block, Stack
+from gibbsprior.numerics.growing import appended
+from gibbsprior.samplers.chains import Draws
+
+Group = dict[str, tuple[tuple[str, ...], np.ndarray]]
+"""Named arrays with the names of their axes."""
+
+_UNKNOWNS = ("x", "scale", "noise")
+_SETTINGS = ("seed", "warmup", "thin", "joins")
+
+
+def keep(
+    run: Run, stack: Stack, count: int, progress: bool | None, extra: int = 0
+) -> tuple[Run, Draws]:
+    """The run after ``count`` more draws, and those draws, led by (chain, draw, stack).
+
+    It refuses at once if they would not fit in memory with ``extra`` groups of y's size.
+    """
+    lead, entries = (run.chains, count, len(stack)), 3 * extra * stack.operator.shape[0]
+    require_memory(
+        f"Keeping {run.chains} chains of {run.kept + count} draws",
+        (run.chains, run.kept + count, len(stack), stack.target.dim + entries),
+        "Use Posterior.summarize(), which keeps no draws, or ask for fewer draws with more thin=.",
+    )
+    kept: Draws = {}
+
+    def store(block: Block, pieces: Iterator[Draws]) -> None:
+        first = 0
+        for draws in pieces:
+            for name, values in draws.items():
+                if values.shape[:3] == lead:
+                    kept[name] = values
+                    continue
+                if name not in kept:
+                    kept[name] = np.empty(lead + values.shape[3:], values.dtype)
+                kept[name][:, first : first + values.shape[1], block.rows] = values
+            first += draws["x"].shape[1]
+
+    return advance(run, stack, count, store, progress)[0], kept
+
+
+def check(run: Run, draws: Draws) -> dict[str, float]:
+    """Warn if a Markov run fails its diagnostics, and return its worst figures."""
+    if not run.is_markov:
+        return {}
+    watched = [draws[name] for name in (*_UNKNOWNS, "lp") if name in draws]
+    diagnosis = diagnose(watched, int(np.sum(draws.get("diverging", 0))))
+    diagnosis.warn(run.chains, run.kept)
+    return {"worst_rhat": diagnosis.rhat, "worst_ess": diagnosis.ess}
+
+
+def sample(
+    run: Run,
+    stack: Stack,
+    count: int,
+    progress: bool | None,
+    log_likelihood: bool,
+    predictive: bool,
+    earlier: Any = None,
+) -> Any:
+    """The container for ``count`` more draws, after those of the ``earlier`` one."""
+    run, draws = keep(run, stack, count, progress, log_likelihood + predictive)
+    groups = _groups(run, stack, draws, log_likelihood, predictive)
+    if earlier is not None:
+        old = arviz_compat.groups_of(earlier)
+        groups = {
+            title: {n: (axes, appended(old[title][n].values, a)) for n, (axes, a) in group.items()}
+            for title, group in groups.items()
+        }
+    whole = {name: a for name, (_, a) in (groups["posterior"] | groups["sample_stats"]).items()}
+    attributes = check(run, whole) | {name: getattr(run, name) for name in _SETTINGS}
+    attributes |= {
+        "sampler": run.sampler,
+        "bounds": digest(stack.target.box),
+        "missing_measurements": stack.measurements.missing,
+        "inference_library": "gibbsprior",
+    }
+    measurements = stack.measurements
+    y = measurements.unstack(measurements.values.reshape(-1, *measurements.shape))
+    axes = ("stack",) * measurements.is_stack + _axes("y", measurements.shape)
+    groups["observed_data"] = {"y": (axes, y)}
+    if run.is_markov:
+        groups["sampler_state"] = {
+            name: (("chain", "stack", *_axes(name, a.shape[2:])), a)
+            for name, a in run.state.items()
+        }
+    result = arviz_compat.container({n: _dataset(g, attributes) for n, g in groups.items()})
+    result.attrs.update(attributes)
+    return result
+
+
+def run_of(result: Any, stack: Stack) -> Run:
+    """The run that made a container for this stack."""
+    try:
+        groups = arviz_compat.groups_of(result)
+        # A result without "joins" ran each block by itself.
+        attributes, x = {"joins": 1} | groups["posterior"].attrs, groups["posterior"]["x"]
+        seed, warmup, thin, joins = (int(attributes[name]) for name in _SETTINGS)
+        run = Run(attributes["sampler"], len(x), seed, warmup, thin, joins, x.shape[1])
+        state = groups["sampler_state"] if run.is_markov else {}
+        y, lp = groups["observed_data"]["y"].values, groups["sample_stats"]["lp"].values[0, -1]
+    except (AttributeError, KeyError):
+        raise TypeError(
+            "Only an unchanged result of Posterior.sample() or summarize() can be continued."
+        ) from None
+    last = x.values[0, -1].reshape(lp.size, -1)[0]
+    Origin(y, last, lp.flat[0], attributes.get("bounds")).require(stack)
+    choose_sampler(stack.hardest_targets(), run.sampler)
+    run.state.update({name: state[name].values for name in state})
+    return run
+
+
+def _groups(
+    run: Run, stack: Stack, draws: Draws, log_likelihood: bool, predictive: bool
+) -> dict[str, Group]:
+    """The groups that have an entry for each draw."""
+    measurements, noise = stack.measurements, stack.target.data.noise
+
+    def per_draw(name: str, values: np.ndarray, shape: tuple[int, ...] = ()) -> Group:
+        axes = ("chain", "draw") + ("stack",) * measurements.is_stack + _axes(name, shape)
+        return {name: (axes, measurements.unstack(values.reshape(values.shape[:3] + shape), 2))}
+
+    groups: dict[str, Group] = {"posterior": {}, "sample_stats": {}}
+    for name, values in draws.items():
+        values = stack.target.space.unflatten(values) if name == "x" else values
+        title = "posterior" if name in _UNKNOWNS else "sample_stats"
+        groups[title] |= per_draw(name, values, values.shape[3:])
+    if log_likelihood or predictive:
+        prediction = stack.operator.apply_rows(draws["x"])
+        level = (draws.get("noise", np.ones(draws["lp"].shape))[..., None] / noise.unit) ** 2
+    if predictive:
+        rng = np.random.default_rng([run.seed, 2**32, run.kept])
+        simulated = noise.simulate(rng, prediction, level)
+        groups["posterior_predictive"] = per_draw("y", simulated, measurements.shape)
+    if log_likelihood:
+        rows = enumerate(measurements.values)
+        terms = np.stack(
+            [noise.pointwise(prediction[:, :, i], y, level[:, :, i]) for i, y in rows], 2
+        )
+        groups["log_likelihood"] = (
+            {"y": (("chain", "draw", "observation"), terms[:, :, measurements.observed])}
+            if measurements.missing
+            else per_draw("y", terms, measurements.shape)
+        )
+    return groups
+
+
+def _axes(name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
+    return tuple(f"{name}_dim_{axis}" for axis in range(len(shape)))
+
+
+def _dataset(group: Group, attributes: dict[str, Any]) -> Any:
+    import xarray
+
+    sizes = {axis: n for axes, a in group.values() for axis, n in zip(axes, a.shape, strict=True)}
+    return xarray.Dataset(group, {axis: np.arange(n) for axis, n in sizes.items()}, attributes)

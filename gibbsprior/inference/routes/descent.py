@@ -1,0 +1,130 @@
+"""The mode of any target, by descent."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from scipy.optimize import Bounds
+
+from gibbsprior.core.precision import to_jax
+from gibbsprior.inference.routes.route import Modes
+from gibbsprior.inference.routes.stand_in import StandIn
+from gibbsprior.inference.routes.starts import rough_solution
+from gibbsprior.inference.target import Target
+from gibbsprior.modes.multipliers import minimize_penalized, minimize_smooth
+from gibbsprior.numerics import bfgs
+from gibbsprior.structure.groups import GroupSum
+
+_BFGS_LIMIT = 512
+_RANDOM_STARTS = 7
+_LARGE_STEPS = 20_000
+_SOFTNESSES = (1e-2, 1e-3, 1e-4, 1e-7)
+
+
+def descent_modes(
+    target: Target, y: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> Modes:
+    """By BFGS for a small target, and for a large one by multipliers or L-BFGS-B."""
+    if target.data.fits_densely(_BFGS_LIMIT):
+        solved = _small_modes(target, y, weights, rng)
+    else:
+        solved = [_large_mode(target, *pair) for pair in zip(y, weights, strict=True)]
+    x, converged = (np.array(part) for part in zip(*solved, strict=True))
+    return or_center(target, x, y, weights), converged
+
+
+def or_center(target: Target, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """x, or the centre where the gauge's kink makes that the mode, which descents only approach."""
+    pair = np.stack([np.broadcast_to(target.box.clip(target.center), x.shape), x])
+    values = weights * target.prior.gauge_rows(pair - target.center)
+    values += _misfit_rows(target, pair, y, _SOFTNESSES[-1])
+    return np.where((values[0] <= values[1])[:, None], *pair)
+
+
+def _misfit_rows(target: Target, x: np.ndarray, y: np.ndarray, softness: float) -> np.ndarray:
+    prediction = target.data.forward.apply_rows(x)
+    return target.data.noise.finite_misfit(prediction, y, target.data.observed, softness)
+
+
+def _objective(
+    target: Target, y: Array, weight: Array | None, softness: Array | float, x: Array
+) -> Array:
+    """With no weight, the misfit alone."""
+    prediction = target.data.forward.apply(x)
+    misfit = target.data.noise.finite_misfit(prediction, y, target.data.observed, softness)
+    return misfit + (0 if weight is None else weight * target.prior.point_gauge(x - target.center))
+
+
+def _small_modes(
+    target: Target, y: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+) -> list[tuple[Any, Any]]:
+    stand_in = StandIn(target, y)
+    starts = stand_in.posterior.mean()[None]
+    if target.prior.convexity().holds is False:
+        starts = np.concatenate([starts, stand_in.covering_draws(rng, _RANDOM_STARTS)])
+    spread = np.sqrt(stand_in.posterior.coordinate_moments()[1])
+    sd = np.sqrt(spread**2 @ stand_in.spectrum.basis.T**2)
+    # A start on a kink or on a bound has no gradient to follow.
+    starts = target.center + starts + 1e-3 * sd * rng.standard_normal(starts.shape)
+    starts = target.box.mirror(starts).swapaxes(0, 1)
+    shared = to_jax((target, stand_in.spectrum.basis))
+    rows = zip(spread, sd, starts, y, weights, strict=True)
+    return [_descend(*shared, *map(np.asarray, row)) for row in rows]
+
+
+@eqx.filter_jit
+def _descend(
+    target: Target, basis: Array, spread: Array, sd: Array, starts: Array, y: Array, weight: Array
+) -> tuple[Array, Array]:
+    def descend(start: Array) -> tuple[Array, Array, Array]:
+        def objective(z: Array) -> Array:
+            x = start + basis @ (spread * z)
+            inside = target.box.clip(x)
+            # Leaving the box gains nothing and costs something, so the minimum is inside it.
+            excess = 0 if target.box.is_everything else abs(x - inside) @ (1 / sd)
+            return _objective(target, y, weight, _SOFTNESSES[-1], inside) + excess
+
+        z, value, converged = bfgs.minimize(objective, jnp.zeros_like(start))
+        return target.box.clip(start + basis @ (spread * z)), value, converged
+
+    points, values, converged = jax.lax.map(descend, starts)
+    best = jnp.nanargmin(values)
+    return points[best], converged[best]
+
+
+def _large_mode(target: Target, y: np.ndarray, weight: float) -> tuple[np.ndarray, bool]:
+    # The search runs on z = (x − center)/unit, so that it does not depend on the signal's units.
+    (start,), ((unit,),) = rough_solution(target, y[None])
+    box, (lower, upper) = target.box, target.box.about(target.center)
+    # The margin keeps Poisson rates off zero.
+    bounds = None if box.is_everything else Bounds(lower / unit + 1e-9, upper / unit)
+    z = (box.clip(target.center + start) - target.center) / unit
+    penalty, smooth_weight = None, None
+    if target.declares(GroupSum):
+        norms = target.declared(GroupSum)
+        penalty = GroupSum(norms.operator.scaled(weight * unit), norms.blocks)
+    else:
+        smooth_weight = np.asarray(weight)
+    # A steep wall against negative rates stalls a descent, so it steepens only if it is reached.
+    for softness in _SOFTNESSES:
+        arguments = target, y, smooth_weight, np.asarray(softness), np.asarray(unit)
+        smooth = Partial(_scaled_objective, *to_jax(arguments))
+        if penalty is None:
+            z, converged = minimize_smooth(smooth, z, bounds, _LARGE_STEPS)
+        else:
+            z, converged = minimize_penalized(smooth, penalty, z, bounds)
+        x = box.clip(target.center + unit * z)
+        used, steepest = (_misfit_rows(target, x, y, s) for s in (softness, _SOFTNESSES[-1]))
+        if np.isclose(used, steepest, rtol=1e-12):
+            break
+    return x, converged
+
+
+def _scaled_objective(
+    target: Target, y: Array, weight: Array | None, softness: Array, unit: Array, z: Array
+) -> Array:
+    return _objective(target, y, weight, softness, target.center + unit * z)

@@ -1,0 +1,75 @@
+"""An ellipsoid prior under Gaussian noise, where one SVD or FFT gives everything."""
+
+import numpy as np
+
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.memo import remembered
+from gibbsprior.inference.routes.route import Chains, Modes, Start
+from gibbsprior.inference.target import Target
+from gibbsprior.inference.terms.data import SVD_LIMIT
+from gibbsprior.modes.ridge import ellipsoid_mode
+from gibbsprior.samplers.ellipsoid import EllipsoidPosterior, IndependentRun
+from gibbsprior.structure.groups import GroupSum
+from gibbsprior.structure.spectrum import DenseSpectrum, FourierSpectrum, Spectrum
+
+
+def applies(target: Target) -> bool:
+    is_ellipsoid = target.declares(GroupSum) and target.declared(GroupSum).count == 1
+    if not (is_ellipsoid and target.is_conjugate):
+        return False
+    return target.data.fits_densely(SVD_LIMIT) or _fourier_grams(target) is not None
+
+
+@remembered
+def spectrum(target: Target) -> Spectrum:
+    """The factorisation, which serves every y."""
+    if (grams := _fourier_grams(target)) is not None:
+        return FourierSpectrum(target.data.forward, *grams)
+    return DenseSpectrum.of(target.data.matrix(), target.declared(GroupSum).ellipsoid_factor())
+
+
+def posterior(target: Target, y: np.ndarray) -> EllipsoidPosterior:
+    """The posterior of x − center."""
+    return EllipsoidPosterior([spectrum(target)], target.prior.scale, target.about_center(y))
+
+
+def chains(target: Target, y: np.ndarray, start: Start) -> Chains:
+    return IndependentRun(posterior(target, y).draw, start.chains, start.rng)
+
+
+def modes(target: Target, y: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Modes:
+    # Dividing x and y by the weight turns it into 1.
+    x = ellipsoid_mode(spectrum(target), target.about_center(y) / weights[:, None])[0]
+    return target.center + weights[:, None] * x, np.ones(len(y), bool)
+
+
+def integral(target: Target, y: np.ndarray, rng: np.random.Generator) -> Estimate:
+    return Estimate(posterior(target, y).log_mass, 0, "exact")
+
+
+def mean(target: Target, y: np.ndarray) -> np.ndarray:
+    """The posterior mean for each row."""
+    return target.center + _with_moment(target, y, 1).mean()
+
+
+def covariance(target: Target, y: np.ndarray) -> np.ndarray:
+    """The posterior covariance for each row."""
+    return _with_moment(target, y, 2).covariance()
+
+
+def _with_moment(target: Target, y: np.ndarray, order: int) -> EllipsoidPosterior:
+    if not applies(target):
+        raise ValueError('Exact moments need the "exact" sampler to apply. Use summarize().')
+    found = posterior(target, y)
+    found.require_moment(order)
+    return found
+
+
+@remembered
+def _fourier_grams(target: Target) -> tuple[np.ndarray, np.ndarray] | None:
+    """The spectra of AᵀA and WᵀW, if both are circulant on one grid."""
+    forward = target.data.forward.gram_spectrum()
+    prior = target.declared(GroupSum).operator.gram_spectrum()
+    if forward is None or prior is None or len({forward.shape, prior.shape} - {()}) > 1:
+        return None
+    return forward, prior

@@ -1,0 +1,106 @@
+"""The integral of any small target, by importance sampling or by annealing."""
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.precision import map_rows
+from gibbsprior.gauges.rounding import DENSE_LIMIT
+from gibbsprior.inference.routes.gradient import Whitened, whiten
+from gibbsprior.inference.routes.stand_in import StandIn, covering_factor, has_stand_in
+from gibbsprior.inference.target import Target
+from gibbsprior.numerics.importance import StudentT, effective_size, importance_sample
+from gibbsprior.samplers.annealing import annealed
+from gibbsprior.samplers.chains import Draws, State
+
+_PARTICLES = 2048
+_MOST_RUNS = 6
+_NEAR = 2
+_WEIGHING_LIMIT = 64
+_LARGEST_ERROR = 0.03
+_LARGEST_COVER = 256
+
+
+def general_integral(target: Target, y: np.ndarray, rng: np.random.Generator) -> Estimate:
+    if not has_stand_in(target):
+        raise ValueError(
+            f"Annealing the evidence is limited to {DENSE_LIMIT} unknowns, but there are "
+            f'{target.dim}. Compare priors with az.loo, on a crop, or use a "stationary" prior.'
+        )
+    estimates = [_row_integral(target, row[None], rng) for row in y]
+    roughest = max(estimates, key=lambda estimate: estimate.stderr)
+    return Estimate([e.value for e in estimates], [e.stderr for e in estimates], roughest.method)
+
+
+class _Potential(eqx.Module):
+    """The whitened target's potential at z = mean + root·w, where the proposal is standard."""
+
+    density: Whitened
+    data: State
+    mean: np.ndarray
+    root: np.ndarray
+
+    def __call__(self, w: jax.Array) -> jax.Array:
+        return self.density.potential(self.mean + self.root @ w, self.data)
+
+
+class _StudentPotential(eqx.Module):
+    """Minus the log density of a standard Student t."""
+
+    df: float
+    peak: np.ndarray
+
+    def __call__(self, w: jax.Array) -> jax.Array:
+        return (self.df + len(w)) / 2 * jax.numpy.log1p(w @ w / self.df) - self.peak
+
+
+def _row_integral(target: Target, y: np.ndarray, rng: np.random.Generator) -> Estimate:
+    stand_in = StandIn(target, y)
+    density, stacked = whiten(target, stand_in, y)
+    data = {name: np.asarray(values[0]) for name, values in stacked.items()}
+    if "width" in data and not target.data.observed.any():
+        # A prior's strongly correlated entries would meet a softly rounded wall in a funnel.
+        slopes = np.linalg.norm(stand_in.coordinates(np.eye(target.dim)) / data["spread"], axis=1)
+        data["width"] = np.minimum(data["width"], 0.5 / slopes)
+    x = stand_in.covering_draws(rng, _PARTICLES)[:, 0]
+    inside = target.box.clip(target.center + x) - target.center
+    z, z_inside = (stand_in.coordinates(np.stack([x, inside])) - data["location"]) / data["spread"]
+    proposal = StudentT.fitted(z)._replace(mean=z_inside.mean(axis=0))
+    log_jacobian = np.log(data["spread"]).sum() + stand_in.spectrum.log_det
+    return _integral(density, data, proposal, rng) + log_jacobian
+
+
+def _integral(
+    density: Whitened, data: Draws, proposal: StudentT, rng: np.random.Generator
+) -> Estimate:
+    """Annealing from far off errs low, by more than its error. Such a run only finds the target."""
+    dim, covering = density.target.dim, covering_factor(density.target)
+    standard = StudentT(np.zeros(dim), np.eye(dim))
+    reference = _StudentPotential(standard.df, standard.log_density(np.zeros((1, dim))).reshape(()))
+
+    def log_density(z: np.ndarray) -> np.ndarray:
+        return -map_rows(_Potential(density, data, standard.mean, standard.root), z)
+
+    def refit(z: np.ndarray, logs: np.ndarray) -> StudentT | None:
+        # A proposal may travel from a start that it does not overlap only if there is one mode.
+        may_move = covering == 1 or effective_size(logs) >= max(100, 6 * dim)
+        return StudentT.fitted(z, logs) if may_move else None
+
+    for run in range(_MOST_RUNS):
+        # Weights cannot see a narrow arm of the body, unless there is little room for one.
+        if dim <= _WEIGHING_LIMIT and covering**dim <= _LARGEST_COVER:
+            estimate = importance_sample(log_density, proposal, refit, rng)[0]
+            if estimate.stderr < _LARGEST_ERROR:
+                return estimate
+        potential = _Potential(density, data, proposal.mean, proposal.root)
+        first, second = rng.integers(2**31, size=2).tolist()
+        estimate, w = annealed(reference, potential, standard.sample(_PARTICLES, first), second)
+        began_near = np.median(abs(w), axis=0).max() < _NEAR
+        if began_near and (run > 0 or (density.target.is_conjugate and covering == 1)):
+            return estimate + np.log(np.diag(proposal.root)).sum()
+        proposal = StudentT.fitted(proposal.mean + w @ proposal.root.T)
+    raise ValueError(
+        f"The posterior's mass was still moving after {_MOST_RUNS} runs of annealing, so its "
+        "evidence is unknown. Check that the noise and the bounds suit y and the prior."
+    )

@@ -1,0 +1,97 @@
+"""The one table from declared structure to the sampler, the mode and the evidence."""
+
+from gibbsprior.core.checks import one_of
+from gibbsprior.gauges.rounding import DENSE_LIMIT
+from gibbsprior.inference.routes import conjugate, exact, gibbs, gradient, independence
+from gibbsprior.inference.routes.descent import descent_modes
+from gibbsprior.inference.routes.integral import general_integral
+from gibbsprior.inference.routes.route import Route
+from gibbsprior.inference.routes.stand_in import has_stand_in
+from gibbsprior.inference.target import Target
+from gibbsprior.inference.terms.data import SVD_LIMIT
+
+_ROWS = [
+    Route(
+        "exact",
+        "an ellipsoid prior, Gaussian noise of known size, no bounds, and either at most "
+        f"{SVD_LIMIT} unknowns or a problem that the Fourier transform diagonalises",
+        exact.applies,
+        exact.modes,
+        exact.integral,
+        chains=exact.chains,
+    ),
+    Route(
+        "conjugate",
+        "a Gaussian mixture prior, Gaussian noise of known size, and no bounds",
+        conjugate.applies,
+        conjugate.modes,
+        conjugate.integral,
+        chains=conjugate.chains,
+    ),
+    Route(
+        "independence",
+        "a union of ellipsoids, Gaussian noise of known size, and no bounds",
+        independence.applies,
+        independence.modes,
+        independence.integral,
+        chains=independence.chains,
+        warmup=60,
+        most_thinning=16,
+    ),
+    Route(
+        "gibbs",
+        "a sum of group norms of Wx; large wavelet priors take no bounds, and counts need a "
+        "large problem whose A and bounds are not negative",
+        gibbs.applies,
+        descent_modes,
+        general_integral,
+        kernel=gibbs.kernel,
+        warmup=400,
+        most_thinning=16,
+    ),
+    Route(
+        "nuts",
+        "nothing",
+        lambda target: True,
+        descent_modes,
+        general_integral,
+        kernel=gradient.nuts_kernel,
+        warmup=400,
+        most_thinning=4,
+        suits=lambda target: target.prior.convexity().holds is not False,
+    ),
+    Route(
+        "tempering",
+        f"at most {DENSE_LIMIT} unknowns",
+        has_stand_in,
+        descent_modes,
+        general_integral,
+        kernel=gradient.tempering_kernel,
+        warmup=400,
+        most_thinning=8,
+    ),
+]
+ROUTES = {route.name: route for route in _ROWS}
+
+
+def route_for(target: Target) -> Route:
+    """The first route that applies, for the mode and the evidence."""
+    return next(route for route in ROUTES.values() if route.applies(target))
+
+
+def choose_sampler(targets: list[Target], name: str = "auto", *, as_kernel: bool = False) -> Route:
+    """The named route, or the first that both applies to the targets and suits them."""
+    usable = {key: route for key, route in ROUTES.items() if route.kernel or not as_kernel}
+    if one_of("sampler", name, ["auto", *usable]) != "auto":
+        if not all(map(usable[name].applies, targets)):
+            raise ValueError(
+                f'The "{name}" sampler needs {usable[name].needs}. Use sampler="auto".'
+            )
+        return usable[name]
+    for route in usable.values():
+        if all(route.applies(target) and route.suits(target) for target in targets):
+            return route
+    raise ValueError(
+        f"The body is not convex, and tempering needs {usable['tempering'].needs}, but there are "
+        f'{targets[0].dim}. Pass sampler="nuts" to accept that modes may be missed.'
+    )

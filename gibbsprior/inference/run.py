@@ -1,0 +1,178 @@
+"""A run of a sampler over a stack, as a value that can be advanced, saved and resumed."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+import numpy as np
+from tqdm import tqdm
+
+from gibbsprior.core import devices
+from gibbsprior.core.checks import integer
+from gibbsprior.core.precision import BLOCK_ENTRIES, in_float64
+from gibbsprior.core.progress import progress_bar
+from gibbsprior.inference.routes.route import Chains, Route, Start
+from gibbsprior.inference.routes.table import ROUTES, choose_sampler
+from gibbsprior.inference.stack import Block, Stack, in_turn
+from gibbsprior.inference.target import Target
+from gibbsprior.numerics.running import RunningMoments
+from gibbsprior.samplers.chains import Draws, MarkovRun
+
+T = TypeVar("T")
+
+_MOST_DRAWS = 250
+_DRAWS_PER_CORRELATION_TIME = 2
+_LARGE = 2**14
+
+
+@dataclass(frozen=True)
+class Run:
+    """Where a run stands. With its stack, this fixes all of its further draws.
+
+    Attributes:
+        thin: The steps for each draw. None leaves it to the warm-up.
+        joins: How many blocks run as one, to give every device work.
+        kept: The draws so far in each chain.
+        state: The chains' last states, led by (chains, stack); empty before the warm-up.
+    """
+
+    sampler: str
+    chains: int
+    seed: int
+    warmup: int
+    thin: int | None
+    joins: int
+    kept: int = 0
+    state: Draws = field(default_factory=dict)
+
+    @property
+    def route(self) -> Route:
+        return ROUTES[self.sampler]
+
+    @property
+    def is_markov(self) -> bool:
+        """Whether its draws are correlated, and so need diagnostics."""
+        return self.route.warmup > 0
+
+    @property
+    def time(self) -> int:
+        """The steps so far in each chain."""
+        return self.warmup + self.kept * (self.thin or 1) if self.state else 0
+
+
+def begin(
+    stack: Stack,
+    chains: int,
+    seed: int,
+    sampler: str = "auto",
+    warmup: int | None = None,
+    thin: int | None = None,
+) -> Run:
+    """A run that has drawn nothing yet, from the user's settings."""
+    chains, seed = integer("chains", chains), integer("seed", seed, 0)
+    thin = None if thin is None else integer("thin", thin)
+    route = choose_sampler(stack.hardest_targets(), sampler)
+    warmup = route.warmup if warmup is None else integer("warmup", warmup, 0)
+    if not route.warmup:
+        warmup, thin = 0, 1
+    return Run(route.name, chains, seed, warmup, thin, stack.joins_for_devices(chains))
+
+
+def advance(
+    run: Run,
+    stack: Stack,
+    draws: int,
+    consume: Callable[[Block, Iterator[Draws]], T],
+    progress: bool | None = None,
+) -> tuple[Run, list[T]]:
+    """The run after ``draws`` more in each chain, and what ``consume`` made of each block's.
+
+    The draws come in pieces of bounded size, as arrays led by (chains, count, rows).
+    """
+    blocks, warmup = stack.joined(run.joins), 0 if run.state else run.warmup
+    results, states = [], []
+    with progress_bar(len(blocks) * (warmup + draws), run.sampler, progress) as bar:
+        for index, block in enumerate(in_turn(blocks)):
+            chains = _resume(run, block, index)
+            correlation_time = _warm_up(chains, block, run, warmup, bar)
+            run = replace(run, thin=run.thin or _thinning(correlation_time, stack, run.route))
+            results.append(consume(block, _pieces(chains, block, index, run, draws, bar)))
+            states.append(chains.state)
+    state = {
+        name: stack.in_order([own[name].swapaxes(0, 1) for own in states]).swapaxes(0, 1)
+        for name in states[0]
+    }
+    return replace(run, kept=run.kept + draws, state=state), results
+
+
+@in_float64
+def _resume(run: Run, block: Block, index: int) -> Chains:
+    route, state = run.route, {name: a[:, block.rows] for name, a in run.state.items()}
+    if route.chains:
+        rng = np.random.default_rng([run.seed, index, run.time or run.kept])
+        return route.chains(block.target, block.y, Start(run.chains, rng, state or None))
+    assert route.kernel
+    # A kernel's keys follow the time, so it keeps one stream however the run is cut.
+    rng = np.random.default_rng([run.seed, index])
+    seed = int(rng.integers(2**31))
+    kernel, starts, data = route.kernel(block.target, block.y, run.chains, rng)
+    return MarkovRun(kernel, state or starts, data, seed, run.time, run.warmup)
+
+
+def _piece_sizes(total: int, block: Block, run: Run) -> list[int]:
+    entries = run.chains * len(block.rows) * block.target.dim
+    if run.route.kernel:
+        size = int(np.clip(devices.piece_entries() // entries, 1, _MOST_DRAWS))
+    else:
+        size = max(BLOCK_ENTRIES // entries, 1)
+    return [min(size, total - first) for first in range(0, total, size)]
+
+
+def _warm_up(chains: Chains, block: Block, run: Run, steps: int, bar: tqdm) -> float:
+    """Run the warm-up, and return the longest autocorrelation time over its second half."""
+    watched = steps // 2
+    signal, energy = RunningMoments(watched), RunningMoments(watched)
+    for count in _piece_sizes(steps - watched, block, run):
+        chains.advance(1, count)
+        bar.update(count)
+    for count in _piece_sizes(watched, block, run):
+        draws = chains.advance(count, 1)
+        signal.update(draws["x"])
+        energy.update(block.target.energy(draws["gauge"], draws["misfit"]))
+        bar.update(count)
+    if watched < 20:
+        return 1.0
+    least = np.minimum(signal.effective_size().min(axis=-1), energy.effective_size())
+    return float(run.chains * watched / np.median(np.nan_to_num(least, nan=1)))
+
+
+def _thinning(correlation_time: float, stack: Stack, route: Route) -> int:
+    is_large = len(stack) * stack.target.dim >= _LARGE
+    most = min(route.most_thinning, 2) if is_large else route.most_thinning
+    return int(np.clip(round(correlation_time / _DRAWS_PER_CORRELATION_TIME), 1, most))
+
+
+def _pieces(
+    chains: Chains, block: Block, index: int, run: Run, draws: int, bar: tqdm
+) -> Iterator[Draws]:
+    rng = np.random.default_rng([run.seed, index, run.kept, 1])
+    for count in _piece_sizes(draws, block, run):
+        yield _completed(chains.advance(count, run.thin or 1), block.target, rng)
+        bar.update(count)
+
+
+def _completed(draws: Draws, target: Target, rng: np.random.Generator) -> Draws:
+    """A sampler's draws, with the signal itself, its log density and the terms' latents."""
+    draws["x"] += target.center
+    draws["x"] = target.box.clip(draws["x"])
+    if "gauge" not in draws:
+        return draws
+    gauge, misfit = draws["gauge"], draws.pop("misfit")
+    draws["lp"] = -target.energy(gauge, misfit)
+    if not np.isfinite(draws["lp"]).all():
+        raise FloatingPointError(
+            "The sampler reached a point of zero or undefined density. Check that the gauge is "
+            "finite, that the noise is not below about 1e-8 of the signal, and that the bounds "
+            "keep Poisson rates positive."
+        )
+    return draws | target.prior.latents(rng, gauge) | target.data.latents(rng, misfit)

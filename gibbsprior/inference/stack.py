@@ -1,0 +1,113 @@
+"""A stack of measurements with their targets, cut into blocks that are solved together."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+import jax
+import numpy as np
+
+from gibbsprior.core import devices
+from gibbsprior.core.space import SignalSpace
+from gibbsprior.inference.box import Box
+from gibbsprior.inference.measurements import Measurements, layouts, read_measurements
+from gibbsprior.inference.noise.base import NoiseModel
+from gibbsprior.inference.noise.gaussian import as_noise
+from gibbsprior.inference.target import Target
+from gibbsprior.inference.terms.data import data_term
+from gibbsprior.inference.terms.prior import PriorTerm
+from gibbsprior.operators.base import Operator
+
+_MOST_ROWS = 256
+_MOST_ENTRIES = 2**14
+_KEPT_PATTERNS = 8
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of the stack that miss the same entries, with their standardised measurements."""
+
+    target: Target
+    rows: np.ndarray
+    y: np.ndarray
+
+
+class Stack:
+    """One or more y, each with its own x.
+
+    Attributes:
+        target: The target for a y that misses nothing.
+        operator: A, in the user's units.
+    """
+
+    def __init__(self, target: Target, operator: Operator, y: Any) -> None:
+        self.target, self.operator = target, operator
+        self.measurements: Measurements = read_measurements(y, operator, target.space.shape)
+        values, self.blocks = self.measurements.values, list[Block]()
+        target.data.noise.check(values, target.box)
+        size = int(np.clip(_MOST_ENTRIES // target.dim, 1, _MOST_ROWS))
+        for group in self.measurements.groups():
+            own, observed = target, ~np.isnan(values[group[0]])
+            if not observed.all():
+                own = replace(target, data=data_term(operator, target.data.noise, observed))
+            for rows in np.array_split(group, math.ceil(len(group) / size)):
+                self.blocks.append(Block(own, rows, own.data.standardize(values[rows])))
+
+    @staticmethod
+    def of(
+        prior: PriorTerm, space: SignalSpace, operator: Operator, y: Any, noise: Any, box: Box
+    ) -> "Stack":
+        """The stack for the user's y and noise."""
+        observed = np.ones(operator.shape[0], bool)
+        data = data_term(operator, flat_noise(noise, operator, space), observed)
+        return Stack(Target(prior, data, space, box), operator, y)
+
+    def __len__(self) -> int:
+        return len(self.measurements.values)
+
+    def hardest_targets(self) -> list[Target]:
+        """A route for these serves every row: gaps take structure away, but can hide A's signs."""
+        emptiest = min(self.blocks, key=lambda block: block.target.data.half_count).target
+        return [emptiest] if emptiest is self.target else [emptiest, self.target]
+
+    def joins_for_devices(self, chains: int) -> int:
+        """How many blocks to run as one, so that every device has work."""
+        if len(self.blocks) == 1:
+            return 1
+        # One chain of a large image is work enough for a device.
+        return math.ceil(devices.mesh().size / (chains if self.target.dim > _MOST_ENTRIES else 1))
+
+    def joined(self, count: int) -> list[Block]:
+        """The blocks, with up to ``count`` neighbours that share a target made into one."""
+        alike = [list(group) for _, group in groupby(self.blocks, lambda block: id(block.target))]
+        return [
+            Block(run[0].target, np.hstack([b.rows for b in run]), np.vstack([b.y for b in run]))
+            for group in alike
+            for run in (group[start : start + count] for start in range(0, len(group), count))
+        ]
+
+    def in_order(self, parts: list[np.ndarray]) -> np.ndarray:
+        """Arrays for the rows of the blocks in turn, as one array in the stack's order."""
+        return np.concatenate(parts)[np.argsort(np.hstack([block.rows for block in self.blocks]))]
+
+    def solve(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
+        """A function of each block, for the whole stack."""
+        return self.in_order([function(block) for block in in_turn(self.blocks)])
+
+
+def flat_noise(noise: Any, operator: Operator, space: SignalSpace) -> NoiseModel:
+    """The user's noise, for the operator's flat real measurements."""
+    return as_noise(noise).flattened(layouts(operator, space.shape), 1 + operator.is_complex)
+
+
+def in_turn(blocks: list[Block]) -> Iterator[Block]:
+    """The blocks. Where they miss many different entries, each one's factorisations die with it."""
+    if len({id(block.target) for block in blocks}) <= _KEPT_PATTERNS:
+        yield from blocks
+        return
+    for block in blocks:
+        # Equinox would keep a module made by copy.copy for ever.
+        data = jax.tree.map(lambda leaf: leaf, block.target.data)
+        yield replace(block, target=replace(block.target, data=data))

@@ -1,0 +1,1 @@
+"""The terms of a posterior: each has an energy, and may declare its structure."""

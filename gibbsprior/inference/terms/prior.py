@@ -1,0 +1,120 @@
+"""The interface of a prior term, and the term of a Gibbs prior."""
+
+import abc
+import math
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from gibbsprior.bodies.base import StarBody
+from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.memo import remembered
+from gibbsprior.core.precision import AnyArray, Array, map_rows
+from gibbsprior.core.verdict import Verdict
+from gibbsprior.gauges.rounding import longest_reach, rounding_factor
+from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.structure.groups import GroupSum
+from gibbsprior.structure.scale import ScaleLaw
+
+
+class PriorTerm(eqx.Module):
+    """The energy ``scale.energy(gauge(x − center), dim)`` of flat signals.
+
+    For a prior with no body the scale is fixed, and the gauge is simply minus the log density.
+    """
+
+    center: np.ndarray
+    scale: ScaleLaw
+
+    @abc.abstractmethod
+    def point_gauge(self, offset: jax.Array) -> Array:
+        """The gauge of one x − center, in JAX."""
+
+    @abc.abstractmethod
+    def rounding(self) -> np.ndarray:
+        """A matrix L for which the Gibbs prior of the ellipsoid L·B resembles this prior."""
+
+    def structure(self) -> object:
+        """Hook: a form from ``gibbsprior.structure``, which picks the route."""
+        return None
+
+    def convexity(self) -> Verdict:
+        """Hook: whether the gauge is convex."""
+        return Verdict(None, False, "nothing is known of the prior's shape")
+
+    def reach(self) -> float:
+        """Hook: the dilate of the ellipsoid of ``rounding`` that holds all of the prior's modes."""
+        return 1.0
+
+    def typical_size(self) -> float:
+        """Hook: about how large an entry of x − center is. Override it to avoid the matrix."""
+        return float(np.linalg.norm(self.rounding()))
+
+    def log_normalizer(self) -> Estimate:
+        """Hook: log ∫ exp(−energy) dx."""
+        return Estimate(0.0)
+
+    @property
+    def has_quick_normalizer(self) -> bool:
+        """Hook: whether ``log_normalizer`` needs no long estimate."""
+        return True
+
+    def gauge_rows(self, offsets: np.ndarray) -> np.ndarray:
+        """Hook: the gauge along the last axis, in NumPy."""
+        return map_rows(self.point_gauge, offsets)
+
+    def energy(self, gauge: AnyArray) -> AnyArray:
+        """Minus the log density at this gauge, but for ``log_normalizer``."""
+        return self.scale.energy(gauge, len(self.center))
+
+    def latents(self, rng: np.random.Generator, gauge: np.ndarray) -> dict[str, np.ndarray]:
+        """Draws, given x, of the variables that the energy integrates out."""
+        if not self.scale.is_random:
+            return {}
+        return {"scale": self.scale.draw(rng, gauge, len(self.center))}
+
+
+class GibbsTerm(PriorTerm):
+    """The term of a ``GibbsPrior``."""
+
+    body: StarBody
+
+    @staticmethod
+    def of(prior: GibbsPrior) -> "GibbsTerm":
+        return GibbsTerm(prior.center.ravel(), prior.scale, prior.body)
+
+    def point_gauge(self, offset: jax.Array) -> Array:
+        return self.body.point_gauge(offset)
+
+    def gauge_rows(self, offsets: np.ndarray) -> np.ndarray:
+        return self.body.gauge_rows(offsets)
+
+    @remembered
+    def structure(self) -> object:
+        return self.body.structure()
+
+    def convexity(self) -> Verdict:
+        return self.body.convexity()
+
+    def rounding(self) -> np.ndarray:
+        if isinstance(penalty := self.structure(), GroupSum):
+            # A sum of n like terms is about √n times their root sum of squares.
+            return penalty.ellipsoid_factor() / math.sqrt(1 + 0.64 * (penalty.count - 1))
+        return rounding_factor(self.body) / math.sqrt(self.body.dim + 1)
+
+    def reach(self) -> float:
+        if self.convexity().holds is not False:
+            return 1.0
+        return longest_reach(self.body) * math.sqrt(self.body.dim + 1)
+
+    def typical_size(self) -> float:
+        probe = np.random.default_rng(0).standard_normal((1, self.body.dim))
+        return self.scale.typical * self.body.dim / self.gauge_rows(probe)[0]
+
+    def log_normalizer(self) -> Estimate:
+        return self.body.log_volume() + math.lgamma(self.body.dim + 1)
+
+    @property
+    def has_quick_normalizer(self) -> bool:
+        return self.body.closed_log_volume() is not None

@@ -1,0 +1,55 @@
+"""The interface of a sweep's last step, which moves the signal given all the variances."""
+
+import abc
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from gibbsprior.samplers.chains import Draws, State
+
+Clock = tuple[Array, Array]
+"""The time, and the length of the warm-up."""
+
+
+class Move(eqx.Module):
+    """A move that leaves exp(−τ·misfit(Az, y) − Σ (Wz)²/2v) invariant."""
+
+    def init(self, z: np.ndarray) -> Draws:
+        """What it adds to the state. The kernel keeps an "anchor" at the warm-up's mean."""
+        return {}
+
+    @abc.abstractmethod
+    def noise_size(self, dim: int) -> int:
+        """How many standard normal numbers a move takes."""
+
+    def allows(self, z: Array) -> Array:
+        """Whether z is in the support, for a move that truncates the density."""
+        return jnp.array(True)
+
+    @abc.abstractmethod
+    def misfit(self, prediction: Array, y: Array) -> Array:
+        """The misfit of Az."""
+
+    @abc.abstractmethod
+    def advance(
+        self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Clock
+    ) -> State:
+        """The state's changed entries."""
+
+
+class GaussianMove(Move):
+    """A move that leaves N(Q⁻¹·τAᵀy, Q⁻¹) invariant, where Q = τAᵀA + Wᵀ diag(1/v) W."""
+
+    @abc.abstractmethod
+    def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
+        """The next z, for one variance v for each row of W and the noise precision τ."""
+
+    def misfit(self, prediction: Array, y: Array) -> Array:
+        return ((prediction - y) ** 2).sum() / 2
+
+    def advance(
+        self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Clock
+    ) -> State:
+        return {"z": self(noise, state["z"], v, precision, data)}
