@@ -44,7 +44,8 @@ class Target(eqx.Module):
 
     def declared(self, form: type[Form]) -> Form:
         """The prior's structure, for a route that needs this one."""
-        assert isinstance(structure := self.prior.structure(), form)
+        structure = self.prior.structure()
+        assert isinstance(structure, form)
         return structure
 
     def about_center(self, y: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""NUTS and tempering, for any target, in unbounded coordinates where it is roughly standard normal."""
+"""NUTS and tempering, in unbounded coordinates where any target is roughly standard normal."""
 
 from dataclasses import replace
 
