@@ -30,13 +30,14 @@ def x64():
 
 @pytest.fixture(autouse=True)
 def _example_context(request):
-    """A docstring's example has ``np`` and ``gp``, and leaves no file or figure behind."""
+    """An example has ``np``, ``gp`` and ``post``, and leaves no file or figure behind."""
     if not isinstance(request.node, pytest.DoctestItem):
         yield
         return
     from matplotlib import pyplot
 
-    request.getfixturevalue("doctest_namespace").update(np=np, gp=gp)
+    post = gp.Posterior(gp.GibbsPrior(gp.LpBall(2, 2)), np.eye(2), [3.0, 4.0], noise=1.0)
+    request.getfixturevalue("doctest_namespace").update(np=np, gp=gp, post=post)
     request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
     yield
     pyplot.close("all")

@@ -15,7 +15,7 @@ T = TypeVar("T")
 Array: TypeAlias = np.ndarray | jax.Array
 """NumPy float64 as stored, a JAX array or tracer inside a computation."""
 
-AnyArray = TypeVar("AnyArray", np.ndarray, jax.Array)
+AnyArray = TypeVar("AnyArray", np.ndarray, jax.Array, Array)
 """For functions that give NumPy for NumPy, and JAX for JAX."""
 
 BLOCK_ENTRIES = 2**21

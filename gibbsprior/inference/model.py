@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-from jax import Array
 from numpyro.infer.mcmc import MCMCKernel
 
-from gibbsprior.core.precision import to_jax
+from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.inference.routes.route import KernelBuilder
 from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.inference.support import Between

@@ -4,8 +4,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from numpyro.distributions import biject_to, constraints, transforms
+
+from gibbsprior.core.precision import Array
 
 
 class Between(constraints.Constraint):

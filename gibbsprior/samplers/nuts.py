@@ -5,9 +5,9 @@ from typing import Protocol
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpyro.infer import hmc_util
 
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import Draws, Kernel, State
 from gibbsprior.samplers.tuning import initial_tuning, tuned_spread, tuned_step
 

@@ -10,8 +10,8 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import Draws, Kernel, State
 from gibbsprior.samplers.hamiltonian import hamiltonian_move
 from gibbsprior.samplers.nuts import Density

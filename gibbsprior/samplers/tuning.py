@@ -1,9 +1,8 @@
 """Warm-up rules shared by the Hamiltonian kernels."""
 
 import jax.numpy as jnp
-from jax import Array
 
-from gibbsprior.core.precision import AnyArray
+from gibbsprior.core.precision import AnyArray, Array
 
 _WINDOW_ENDS = (0.1, 0.3, 0.7)
 

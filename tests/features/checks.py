@@ -1,6 +1,5 @@
 """What each call must answer. Each statistical assertion has a false-alarm rate of 1e-4."""
 
-import importlib
 from unittest import mock
 
 import jax
@@ -13,6 +12,7 @@ from posterior_checks import chain_mean
 from tolerances import assert_within_errors, z_limit
 
 import gibbsprior as gp
+from gibbsprior.inference.stack import Stack
 
 DRAWS = 400
 # The run that sets the mode's weight has 400 draws or more, and forgets its state in 8 or fewer.
@@ -155,8 +155,7 @@ def check_reweight(posterior, reference):
 
 
 def check_compare(posterior, reference, rival=None):
-    module = importlib.import_module("gibbsprior.evaluation.compare")
-    with mock.patch.object(module, "Posterior", wraps=gp.Posterior) as posed:
+    with mock.patch.object(Stack, "of", wraps=Stack.of) as posed:
         table = gp.compare(
             {"prior": rival or reference.prior},
             reference.A,
@@ -170,7 +169,7 @@ def check_compare(posterior, reference, rival=None):
     log_density = rival.logpdf if rival else reference.log_prior
     assert row["log_likelihood"] == pytest.approx(log_density(TRUTHS).mean())
     rng, scores, variances = np.random.default_rng(0), [], []
-    for truth, y in zip(TRUTHS, posed.call_args.args[2].reshape(len(TRUTHS), -1), strict=True):
+    for truth, y in zip(TRUTHS, posed.call_args.args[3].reshape(len(TRUTHS), -1), strict=True):
         weighted = reference.weighted(y, rival and log_density(points))
         others = points[rng.choice(len(points), len(points), p=weighted.weights)]
         terms = (abs(points - truth) - abs(points - others) / 2).mean(axis=1)

@@ -70,7 +70,9 @@ def test_each_call_is_right_or_refused(name, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for cell, calls in PLANS[name]:
         if cell.route == "large":
-            monkeypatch.setattr("gibbsprior.inference.ellipsoids.fits_densely", lambda *_: False)
+            monkeypatch.setattr(
+                "gibbsprior.inference.terms.data.DataTerm.fits_densely", lambda *_: False
+            )
         reference, posterior = Reference(cell), None
         whole = Weighted(prior_on_pool(*cell[:2]))
         error = np.hypot(whole.log_mass_error, reference.prior.log_normalizer().stderr)

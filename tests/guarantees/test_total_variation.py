@@ -17,10 +17,11 @@ GRID = np.linspace(-30, 30, 120_001)
 def on_grid(posterior, P):
     """The two posteriors' masses, and Z_P."""
     x = GRID[:, None]
-    inside = (posterior.box.clip(x) == x)[:, 0]
+    (block,) = posterior._stack.blocks
+    inside = block.target.box.holds(x)
     likelihood = np.zeros(len(GRID))
     likelihood[inside] = np.exp(
-        posterior.log_likelihood(x[inside]) - posterior.log_likelihood_ceiling()
+        posterior.log_likelihood(x[inside]) - block.target.data.log_likelihood_ceiling(block.y)
     )
     p, q = likelihood * P.pdf(GRID), likelihood * np.exp(posterior.prior.log_density(x))
     return p / p.sum(), q / q.sum(), p.sum() * (GRID[1] - GRID[0])

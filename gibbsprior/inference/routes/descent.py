@@ -6,11 +6,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.tree_util import Partial
 from scipy.optimize import Bounds
 
-from gibbsprior.core.precision import to_jax
+from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.inference.routes.route import Modes
 from gibbsprior.inference.routes.stand_in import StandIn
 from gibbsprior.inference.routes.starts import rough_solution

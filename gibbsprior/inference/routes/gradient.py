@@ -5,9 +5,9 @@ from dataclasses import replace
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from gibbsprior.bodies.lp import lp_norm
+from gibbsprior.core.precision import Array
 from gibbsprior.inference.routes.stand_in import StandIn, covering_factor, prefers_stand_in
 from gibbsprior.inference.routes.starts import rough_solution
 from gibbsprior.inference.target import Target

@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
-from jax import Array
 from jax.scipy.linalg import solve_triangular
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.cholesky import NOISE_GAIN, lower_factor, overrelax

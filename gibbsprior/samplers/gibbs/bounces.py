@@ -5,10 +5,10 @@ Between walls each entry swings as a sinusoid about the mean, so the next impact
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import ndtr
 
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.matrix import Invertible
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.cholesky import PrecisionCholesky

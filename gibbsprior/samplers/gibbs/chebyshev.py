@@ -5,7 +5,8 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+
+from gibbsprior.core.precision import Array
 
 TOLERANCE = 1e-7
 """A series stops where its coefficients fall below this share of the largest."""

@@ -4,9 +4,9 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 from jax.scipy.linalg import solve_triangular
 
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.move import GaussianMove
 

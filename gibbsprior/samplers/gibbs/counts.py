@@ -10,9 +10,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.scipy.special import log_ndtr
 
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import Draws, State
 from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision

@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision

@@ -5,8 +5,8 @@ from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
 from gibbsprior.samplers.chains import Draws, Kernel, State
 from gibbsprior.samplers.gibbs.move import Clock, Move

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy.sparse.linalg import LinearOperator, eigsh
 
+from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
 
 _REACH = 6.5

@@ -5,8 +5,8 @@ import abc
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import Draws, State
 
 Clock = tuple[Array, Array]

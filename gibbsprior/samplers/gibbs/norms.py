@@ -8,8 +8,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import Draws, State
 from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian, Random, gamma_sizes
 from gibbsprior.samplers.gibbs.variates import standard_gamma, unit_variances

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
