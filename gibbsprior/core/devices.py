@@ -112,4 +112,5 @@ def shard_rows(function: Callable[[Any], Any], rows: np.ndarray) -> np.ndarray:
     # Powers of two keep the number of compiled shapes small.
     count = mesh().size << ((len(rows) - 1) // mesh().size).bit_length()
     padded = np.resize(rows, (count, *rows.shape[1:]))
-    return gather(_map_shards(replicate(function), spread(padded), mesh()))[: len(rows)]
+    mapped = _map_shards(replicate(function), spread(padded), mesh())
+    return np.asarray(gather(mapped))[: len(rows)]

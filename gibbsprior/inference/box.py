@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.core.checks import numeric_array, real_array
-from gibbsprior.core.precision import AnyArray
+from gibbsprior.core.precision import AnyArray, Array
 
 
 class Box(eqx.Module):
@@ -46,9 +46,9 @@ class Box(eqx.Module):
 
     def clip(self, x: AnyArray) -> AnyArray:
         """The nearest point of the box, in NumPy or JAX."""
-        return x if self.is_everything else x.clip(self.lower, self.upper)
+        return x if self.is_everything else x.clip(*self.about(np.zeros(())))
 
-    def squash(self, u: jax.Array, width: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def squash(self, u: Array, width: Array) -> tuple[Array, Array]:
         """A smooth bijection onto the box, near the identity well inside, and its log Jacobian."""
         lower, upper = self.about(np.zeros(()))
         above, below = (u - lower) / width, (upper - u) / width

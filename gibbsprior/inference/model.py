@@ -16,7 +16,7 @@ from gibbsprior.inference.routes.route import KernelBuilder
 from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.inference.support import Between
 from gibbsprior.priors.gibbs import GibbsPrior
-from gibbsprior.samplers.chains import State
+from gibbsprior.samplers.chains import Kernel, State
 
 _STARTS = 64
 
@@ -64,7 +64,7 @@ class NumPyroKernel(MCMCKernel):
     def __init__(self, build: KernelBuilder, block: Block) -> None:
         rng = np.random.default_rng(0)
         kernel, starts, data = build(block.target, block.y, _STARTS, rng)
-        self._parts = (
+        self._parts: tuple[Kernel, State, State, Array] = (
             kernel,
             {name: values[:, 0] for name, values in starts.items()},
             {name: np.asarray(values[0]) for name, values in data.items()},
@@ -85,7 +85,9 @@ class NumPyroKernel(MCMCKernel):
         def begin(key: Array) -> KernelState:
             key, choice_key = jax.random.split(key)
             choice = jax.random.randint(choice_key, (), 0, _STARTS)
-            inner = {name: jnp.asarray(a)[choice] for name, a in to_jax(self._parts[1]).items()}
+            inner: State = {
+                name: jnp.asarray(a)[choice] for name, a in to_jax(self._parts[1]).items()
+            }
             return self._state(inner, jnp.asarray(0), jnp.asarray(num_warmup), key)
 
         return begin(rng_key) if numpyro.util.is_prng_key(rng_key) else jax.vmap(begin)(rng_key)

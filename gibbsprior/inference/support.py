@@ -55,7 +55,7 @@ class _Inside(transforms.Transform):
         inside = jnp.log(jnp.where(cases[0], high - low, 1)) + 2 * jax.nn.log_sigmoid(u) - u
         return jnp.select(cases, [inside, u, u], 0)
 
-    def _cases(self) -> tuple[list[Array], Array, Array]:
+    def _cases(self) -> tuple[list[jax.Array], jax.Array, jax.Array]:
         """Where there are both bounds, a lower one alone and an upper one alone; finite bounds."""
         lower, upper = self.limits.lower, self.limits.upper
         floor, ceiling = jnp.isfinite(lower), jnp.isfinite(upper)

@@ -56,15 +56,16 @@ def minimize_penalized(
 ) -> tuple[np.ndarray, bool]:
     """A minimiser of smooth(x) + penalty.gauge(x), and whether it converged."""
     penalty, x = to_jax(penalty), start
-    dual, previous = np.zeros(penalty.operator.shape[0]), np.inf
+    dual: Array = np.zeros(penalty.operator.shape[0])
+    previous = np.inf
     _, gauge, _, _ = _assess(smooth, penalty, x, dual, np.asarray(1.0))
     typical = max(float(gauge), 1e-6) / penalty.count
     stiffness, last_slack = np.asarray(1 / typical), np.inf
     tolerance = _GAP * max(len(x), 100)
     for _ in range(_ROUNDS):
         x, _ = minimize_smooth(_Envelope(smooth, penalty, dual, stiffness), x, bounds, _STEPS)
-        dual, gauge, slack, rest = _assess(smooth, penalty, x, dual, stiffness)
-        value, slack = float(rest + gauge), float(slack)
+        dual, gauge, gap, rest = _assess(smooth, penalty, x, dual, stiffness)
+        value, slack = float(rest + gauge), float(gap)
         if max(slack, abs(previous - value)) < tolerance:
             return x, True
         # Stiffness speeds up the multipliers but slows each round, so it grows only as needed.

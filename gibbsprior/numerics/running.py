@@ -13,6 +13,8 @@ _REACH = 4.0
 class RunningMoments:
     """Means and variances by batch, which give the effective sample size and split R-hat."""
 
+    sums: np.ndarray
+
     def __init__(self, draws: int) -> None:
         self.planned, self.sizes = draws, np.zeros(_BATCHES, int)
 

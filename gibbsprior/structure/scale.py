@@ -43,7 +43,9 @@ class ScaleLaw(eqx.Module):
         ``key`` is a JAX key or a NumPy generator.
         """
         is_numpy = isinstance(key, np.random.Generator)
-        gamma = key.standard_gamma if is_numpy else partial(jax.random.gamma, key)
+        gamma: Callable[..., Any] = (
+            key.standard_gamma if is_numpy else partial(jax.random.gamma, key)
+        )
         return self.given(lambda shape: gamma(shape, jnp.shape(gauge)), gauge, dim)
 
     @abc.abstractmethod

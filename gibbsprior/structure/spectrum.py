@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.fft
 
-from gibbsprior.core.precision import Array
+from gibbsprior.core.precision import AnyArray, Array
 from gibbsprior.core.threads import one_blas_thread
 from gibbsprior.operators.base import Operator
 
@@ -27,7 +27,7 @@ class Spectrum(Protocol):
     def project(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """``r`` and ``rest`` for each row of y."""
 
-    def to_signal(self, z: Array) -> Array:
+    def to_signal(self, z: AnyArray) -> AnyArray:
         """The signals with these coordinates, along the last axis, in NumPy or JAX."""
 
 
@@ -52,7 +52,7 @@ class DenseSpectrum(eqx.Module):
         r = y @ self.left
         return r, ((y - r @ self.left.T) ** 2).sum(axis=-1)
 
-    def to_signal(self, z: Array) -> Array:
+    def to_signal(self, z: AnyArray) -> AnyArray:
         return z @ self.basis.T
 
 
@@ -86,10 +86,10 @@ class FourierSpectrum(eqx.Module):
         residual = y - self.forward.apply_rows(self._hartley(r / divisors))
         return r, (residual**2).sum(axis=-1)
 
-    def to_signal(self, z: Array) -> Array:
+    def to_signal(self, z: AnyArray) -> AnyArray:
         return self._hartley(z / self.stiffness)
 
-    def _hartley(self, x: Array) -> Array:
+    def _hartley(self, x: AnyArray) -> AnyArray:
         # SciPy's transform of real numbers takes half the time of NumPy's.
         fft = scipy.fft if isinstance(x, np.ndarray) else jnp.fft
         axes = tuple(range(1, len(self.grid) + 1))

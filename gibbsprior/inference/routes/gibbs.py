@@ -157,6 +157,6 @@ def _walls(target: Target) -> Walls:
 
 
 def _misfit(
-    noise: NoiseModel, observed: Array, offset: Array, prediction: jax.Array, y: jax.Array
-) -> jax.Array:
+    noise: NoiseModel, observed: Array, offset: Array, prediction: Array, y: Array
+) -> Array:
     return noise.misfit(offset + prediction, y, observed)

@@ -5,14 +5,14 @@ import jax
 import numpy as np
 
 from gibbsprior.core.estimate import Estimate
-from gibbsprior.core.precision import map_rows
+from gibbsprior.core.precision import Array, map_rows
 from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.inference.routes.gradient import Whitened, whiten
 from gibbsprior.inference.routes.stand_in import StandIn, covering_factor, has_stand_in
 from gibbsprior.inference.target import Target
 from gibbsprior.numerics.importance import StudentT, effective_size, importance_sample
 from gibbsprior.samplers.annealing import annealed
-from gibbsprior.samplers.chains import Draws, State
+from gibbsprior.samplers.chains import State
 
 _PARTICLES = 2048
 _MOST_RUNS = 6
@@ -41,7 +41,7 @@ class _Potential(eqx.Module):
     mean: np.ndarray
     root: np.ndarray
 
-    def __call__(self, w: jax.Array) -> jax.Array:
+    def __call__(self, w: Array) -> Array:
         return self.density.potential(self.mean + self.root @ w, self.data)
 
 
@@ -51,14 +51,14 @@ class _StudentPotential(eqx.Module):
     df: float
     peak: np.ndarray
 
-    def __call__(self, w: jax.Array) -> jax.Array:
+    def __call__(self, w: Array) -> Array:
         return (self.df + len(w)) / 2 * jax.numpy.log1p(w @ w / self.df) - self.peak
 
 
 def _row_integral(target: Target, y: np.ndarray, rng: np.random.Generator) -> Estimate:
     stand_in = StandIn(target, y)
     density, stacked = whiten(target, stand_in, y)
-    data = {name: np.asarray(values[0]) for name, values in stacked.items()}
+    data: State = {name: np.asarray(values[0]) for name, values in stacked.items()}
     if "width" in data and not target.data.observed.any():
         # A prior's strongly correlated entries would meet a softly rounded wall in a funnel.
         slopes = np.linalg.norm(stand_in.coordinates(np.eye(target.dim)) / data["spread"], axis=1)
@@ -72,7 +72,7 @@ def _row_integral(target: Target, y: np.ndarray, rng: np.random.Generator) -> Es
 
 
 def _integral(
-    density: Whitened, data: Draws, proposal: StudentT, rng: np.random.Generator
+    density: Whitened, data: State, proposal: StudentT, rng: np.random.Generator
 ) -> Estimate:
     """Annealing from far off errs low, by more than its error. Such a run only finds the target."""
     dim, covering = density.target.dim, covering_factor(density.target)

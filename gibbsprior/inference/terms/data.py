@@ -3,11 +3,10 @@
 import math
 
 import equinox as eqx
-import jax
 import numpy as np
 
 from gibbsprior.core.memo import remembered
-from gibbsprior.core.precision import AnyArray
+from gibbsprior.core.precision import AnyArray, Array
 from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.inference.noise.base import NoiseModel
 from gibbsprior.inference.noise.gaussian import Gaussian
@@ -46,7 +45,7 @@ class DataTerm(eqx.Module):
         """Rows of measurements in the units of ``forward``."""
         return self.standardizer.apply_rows(np.nan_to_num(values))
 
-    def point_misfit(self, x: jax.Array, y: jax.Array) -> jax.Array:
+    def point_misfit(self, x: Array, y: Array) -> Array:
         """The misfit of one signal, in JAX."""
         return self.noise.misfit(self.forward.apply(x), y, self.observed)
 
@@ -126,7 +125,8 @@ class LinearGaussian(DataTerm):
 
 def data_term(A: Operator, noise: NoiseModel, observed: np.ndarray) -> DataTerm:
     """The term for these measurements, with the most structure that it can declare."""
-    return (LinearGaussian if isinstance(noise, Gaussian) else DataTerm)(A, noise, observed)
+    kind: type[DataTerm] = LinearGaussian if isinstance(noise, Gaussian) else DataTerm
+    return kind(A, noise, observed)
 
 
 @np.errstate(invalid="ignore")

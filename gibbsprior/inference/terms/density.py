@@ -2,7 +2,6 @@
 
 import math
 
-import jax
 import numpy as np
 
 from gibbsprior.core.estimate import Estimate
@@ -24,7 +23,7 @@ class DensityTerm(PriorTerm):
     source: Source
     sd: np.ndarray
 
-    def point_gauge(self, offset: jax.Array) -> Array:
+    def point_gauge(self, offset: Array) -> Array:
         return -self.source.point_log_density(self.center + offset)
 
     def rounding(self) -> np.ndarray:

@@ -4,7 +4,6 @@ import abc
 import math
 
 import equinox as eqx
-import jax
 import numpy as np
 
 from gibbsprior.bodies.base import StarBody
@@ -28,7 +27,7 @@ class PriorTerm(eqx.Module):
     scale: ScaleLaw
 
     @abc.abstractmethod
-    def point_gauge(self, offset: jax.Array) -> Array:
+    def point_gauge(self, offset: Array) -> Array:
         """The gauge of one x − center, in JAX."""
 
     @abc.abstractmethod
@@ -84,7 +83,7 @@ class GibbsTerm(PriorTerm):
     def of(prior: GibbsPrior) -> "GibbsTerm":
         return GibbsTerm(prior.center.ravel(), prior.scale, prior.body)
 
-    def point_gauge(self, offset: jax.Array) -> Array:
+    def point_gauge(self, offset: Array) -> Array:
         return self.body.point_gauge(offset)
 
     def gauge_rows(self, offsets: np.ndarray) -> np.ndarray:

@@ -81,7 +81,7 @@ class BandedCholesky(GaussianMove):
 
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
         (places, rows, factors), wide = self.terms, self.wide
-        blocks = (precision * self.gram).ravel().at[places].add(factors / v[rows])
+        blocks = jnp.ravel(precision * self.gram).at[places].add(factors / v[rows])
         information = self.coordinates.adjoint(precision * data["backprojection"])[self.order]
         sides = jnp.column_stack([jnp.pad(information, (0, len(wide) - len(z))), wide])
         kicks = jnp.zeros_like(sides).at[:, 0].set(NOISE_GAIN * noise[: len(wide)])
@@ -99,7 +99,7 @@ def _solve(blocks: Array, sides: Array, kicks: Array) -> Array:
     """L⁻ᵀ(L⁻¹·sides + kicks), for the Cholesky factor L of the block tridiagonal matrix."""
     count, _, size = blocks.shape
 
-    def down(spent: Array, given: tuple[Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+    def down(spent: jax.Array, given: tuple[Array, Array]) -> tuple[jax.Array, tuple[Array, Array]]:
         block, side = given
         factor = lower_factor(block[:size] - spent[:, :size])
         both = jnp.hstack([block[size:].T, side - spent[:, size:]])

@@ -50,7 +50,8 @@ class BoxBounces(GaussianMove):
         # Data that press hard on a wall cause many impacts, which only a short flight survives.
         uniform = ndtr(noise[0])
         duration = jnp.where(uniform < 0.3, 2 * jnp.exp(30 * (uniform - 0.3)), 1 + 1.5 * uniform)
-        start = (self.to_signal.apply(z) - mean, root @ noise[1:], duration, 0)
+        start: tuple[Array, ...]
+        start = (self.to_signal.apply(z) - mean, root @ noise[1:], duration, jnp.array(0))
         gap, _, left, _ = jax.lax.while_loop(
             lambda state: (state[2] > 0) & (state[3] < _MOST_BOUNCES), bounce, start
         )

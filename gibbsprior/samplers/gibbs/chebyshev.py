@@ -1,6 +1,8 @@
 """Functions of a matrix that is known only by its products, as Chebyshev series."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import add
 
 import jax
 import jax.numpy as jnp
@@ -26,8 +28,8 @@ def apply_functions(
     matters = (abs(series) > TOLERANCE * abs(series).max(axis=0)).any(axis=1)
     degree = jnp.max(jnp.where(matters, degrees, 1))
 
-    def term(index: Array) -> Array:
-        return sum(series[index, which] * vector for which, vector in enumerate(vectors))
+    def term(index: Array | int) -> Array:
+        return reduce(add, (series[index, which] * vector for which, vector in enumerate(vectors)))
 
     def descend(done: Array, later: tuple[Array, Array]) -> tuple[Array, Array]:
         first, second = later

@@ -23,7 +23,7 @@ def overrelax(z: Array, perturbed_mean: Array) -> Array:
 
 def lower_factor(matrix: Array) -> Array:
     """The Cholesky factor, from the lower triangle alone."""
-    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return jax.lax.linalg.cholesky(jnp.asarray(matrix), symmetrize_input=False)
 
 
 class PrecisionCholesky(GaussianMove):

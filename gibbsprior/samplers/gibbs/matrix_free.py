@@ -54,7 +54,11 @@ class MatrixFreePrecision(eqx.Module):
     grid: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(
-        self, forward: Operator, rows: Operator, column_sizes: Array = 1.0, is_local: bool = False
+        self,
+        forward: Operator,
+        rows: Operator,
+        column_sizes: Array | float = 1.0,
+        is_local: bool = False,
     ) -> None:
         """``column_sizes`` is roughly the diagonal of AᵀA, up to a factor.
 
@@ -103,7 +107,7 @@ class MatrixFreePrecision(eqx.Module):
 def _mass(bound: Operator | Array, weights: Array) -> Array:
     """A diagonal that is at least Mᵀ diag(weights) M, from a bound on M."""
     if not isinstance(bound, Operator):
-        return bound * jnp.max(weights)
+        return jnp.max(weights) * bound
     # Gershgorin's bound. An FFT may round a zero to either side.
     return abs(bound.adjoint(weights * bound.apply(jnp.ones(bound.shape[1], weights.dtype))))
 
@@ -115,7 +119,7 @@ def _diagonal_gram(operator: Operator) -> np.ndarray | None:
     return first if np.allclose(first, second, rtol=1e-12, atol=0) else None
 
 
-def _squared_norm(operator: Operator, column_sizes: Array = 1.0) -> float:
+def _squared_norm(operator: Operator, column_sizes: Array | float = 1.0) -> float:
     """‖operator·diag(column_sizes)^(−1/2)‖², exact for a circulant and otherwise with a margin."""
     spectrum, dim = operator.gram_spectrum(), operator.shape[1]
     if spectrum is not None and np.ndim(column_sizes) == 0:

@@ -37,7 +37,8 @@ class NormGibbs(LatentGaussian):
 
     def variances(self, random: Random, state: State) -> Array:
         z, groups, (uniform, normal) = state["z"], self.penalty.count, random
-        norms, dilate = self.penalty.norms(self.penalty.operator.apply(z)), jnp.ones((), z.dtype)
+        norms = self.penalty.norms(self.penalty.operator.apply(z))
+        dilate: Array = jnp.ones((), z.dtype)
         if self.scale.is_random:
             gamma = partial(standard_gamma, uniform[groups:], normal[groups:])
             dilate = self.scale.given(gamma, norms.sum(), len(z))
@@ -74,5 +75,5 @@ class NormGibbs(LatentGaussian):
         reach = np.r_[0, np.geomspace(min(4 / dim**0.5, 1), min(40 / dim**0.5, 1), _STRETCHES - 1)]
         uniform = random[0].reshape(2, _STRETCHES)
         draws = jnp.stack([(2 * uniform[0] - 1) * reach, uniform[1]], axis=1)
-        start = (jnp.zeros((), z.dtype), jnp.full((), jnp.inf, z.dtype))
+        start: tuple[Array, Array] = (jnp.zeros((), z.dtype), jnp.full((), jnp.inf, z.dtype))
         return {"z": z + (jnp.exp(jax.lax.scan(attempt, start, draws)[0][0]) - 1) * gap}

@@ -31,7 +31,7 @@ class Walls(NamedTuple):
 
     def hold(self, x: Array) -> Array:
         """Whether x lies between them."""
-        return ((self.lower <= x) & (x <= self.upper)).all()
+        return jnp.all((self.lower <= x) & (x <= self.upper))
 
 
 class BoxReflections(GaussianMove):
