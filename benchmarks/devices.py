@@ -22,7 +22,7 @@ PAGE = """# Two processes
 Command: `python benchmarks/devices.py`. Hardware: {hardware}.
 
 Each process has one core, and they talk over the loopback interface. A repeat call is timed, with
-the first call, which compiles, in brackets. On one CPU a fit runs in NumPy, and otherwise in JAX.
+the first call, which compiles, in brackets. Of the fits, only those that run Adam are shared.
 
 {table}
 """
@@ -31,7 +31,7 @@ the first call, which compiles, in brackets. On one CPU a fit runs in NumPy, and
 def jobs():
     rng = np.random.default_rng(0)
     factors = rng.standard_normal((8, 48, 48)) * np.geomspace(1, 0.05, 48)
-    examples = np.concatenate(rng.standard_normal((8, 25_000, 48)) @ factors.mT)
+    examples = np.concatenate(rng.standard_normal((8, 1000, 48)) @ factors.mT)
     sparse = problems.sparse(64, 0.03, 0)
     stack = sparse.signals[0] @ sparse.A.T + 0.03 * rng.standard_normal((100, len(sparse.A)))
     blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.5), (128, 128))
@@ -39,7 +39,7 @@ def jobs():
     image = gp.Posterior(gp.total_variation_prior(y.shape, weight=20.0), blur, y, 0.02)
     signals = gp.Posterior(sparse.prior(), sparse.A, stack, 0.03)
     return {
-        "fit a union of 8, n = 200,000, d = 48": lambda: gp.fit(examples, "union", components=8),
+        "fit an analysis prior, n = 8,000, d = 48": lambda: gp.fit(examples, "analysis"),
         "sample ℓ1, 100 y, d = 64": lambda: signals.summarize(250),
         "sample total variation, 128²": lambda: image.summarize(100, warmup=100),
     }

@@ -22,7 +22,7 @@ from .core.verdict import Verdict as Verdict
 from .evaluation.compare import compare as compare
 from .fitting.estimator import GibbsEstimator as GibbsEstimator
 from .fitting.fit import fit as fit
-from .fitting.images.tv import total_variation_prior as total_variation_prior
+from .fitting.families.tv import total_variation_prior as total_variation_prior
 from .fitting.report import FitReport as FitReport
 from .guarantees.total_variation import TVBound as TVBound
 from .inference.noise.counts import PoissonCounts as PoissonCounts

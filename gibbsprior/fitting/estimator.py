@@ -22,13 +22,25 @@ except ModuleNotFoundError:
 
 
 class GibbsEstimator(DensityMixin, BaseEstimator):
-    """A density estimator for pipelines and ``GridSearchCV``, with the arguments of ``fit``.
+    """A density estimator for pipelines and ``GridSearchCV``.
 
-    ``random_state`` stands for ``seed``.
+    Args:
+        family: A family's name, or a body of which only the dilate is fitted; see ``fit``.
+        convex: Admit only bodies that are convex by construction.
+        scale: "fixed", or "random" to learn how the examples' contrast varies.
+        center: A signal, one number, None for the origin, or "auto".
+        components: The family's size.
+        shrinkage: The noise that is taken to lie on the examples, or "auto".
+        random_state: Stands for the ``seed`` of ``fit``.
 
     Attributes:
         prior_: The fitted ``GibbsPrior``.
         report_: Its report.
+
+    Examples:
+        >>> X = np.random.default_rng(0).normal(size=(50, 2))
+        >>> gp.GibbsEstimator("ellipsoid").fit(X).score_samples(X).shape
+        (50,)
     """
 
     def __init__(

@@ -1,16 +1,34 @@
-"""Checks of examples and their weights, which never copy a whole array."""
+"""The caller's examples, and checks of them that never copy a whole array."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gibbsprior.core.checks import numeric_array, real_array
-from gibbsprior.fitting.blocks import reduce_blocks
+from gibbsprior.fitting.sample import Sample, map_blocks
 
 
-def check_examples(X: Any) -> np.ndarray:
-    """Finite real examples of shape (n, *signal shape). A plain array is not copied or cast."""
+@dataclass(frozen=True)
+class Examples:
+    """What the caller says about the signals."""
+
+    sample: Sample
+    shape: tuple[int, ...]
+    center: np.ndarray | None  # Flat, or None to leave it to the family.
+
+
+def check_examples(X: Any, weights: Any, center: Any) -> Examples:
+    """The arguments of ``fit`` that describe the signals. A plain array is not copied or cast."""
+    values = _check_values(X)
+    shape, dim = values.shape[1:], values[0].size
+    shares = _check_weights(weights, len(values))
+    sample = Sample(lambda index: np.asarray(values[index], float).reshape(-1, dim), shares, dim)
+    return Examples(sample, shape, check_center(center, shape))
+
+
+def _check_values(X: Any) -> np.ndarray:
     is_plain = isinstance(X, np.ndarray) and not np.ma.isMaskedArray(X) and X.dtype.kind in "biufc"
     examples = np.asarray(X) if is_plain else numeric_array("X", X)
     if examples.ndim < 2 or examples.size == 0:
@@ -25,7 +43,7 @@ def check_examples(X: Any) -> np.ndarray:
         bad = ~np.isfinite(block) | (block.imag != 0 if np.iscomplexobj(block) else False)
         return part.start * dim + int(bad.argmax()) if bad.any() else examples.size
 
-    row, column = divmod(int(reduce_blocks(first_fault, len(examples), dim, np.minimum)), dim)
+    row, column = divmod(min(map_blocks(first_fault, len(examples), dim)), dim)
     if row < len(examples):
         raise ValueError(
             f"X must be finite and real, but is {examples[row].flat[column]} at row {row}, column "
@@ -35,7 +53,7 @@ def check_examples(X: Any) -> np.ndarray:
     return examples.real
 
 
-def check_weights(weights: Any, count: int) -> np.ndarray:
+def _check_weights(weights: Any, count: int) -> np.ndarray:
     """Each example's share of the weights, which are at least 0 and not all 0."""
     if weights is None:
         return np.full(count, 1 / count)

@@ -1,8 +1,6 @@
 """``fit``: the m-projection of examples."""
 
-import math
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,31 +11,11 @@ from gibbsprior.core.devices import own_mesh
 from gibbsprior.core.errors import ConvergenceWarning
 from gibbsprior.core.progress import progress_bar
 from gibbsprior.core.threads import one_blas_thread
-from gibbsprior.fitting.examples import check_center, check_examples, check_weights
-from gibbsprior.fitting.families.analysis import try_analysis
-from gibbsprior.fitting.families.dictionary import try_dictionary
-from gibbsprior.fitting.families.flow import try_flow
-from gibbsprior.fitting.families.given import fit_given_body
-from gibbsprior.fitting.families.lp import try_lp
-from gibbsprior.fitting.families.schatten import try_schatten
-from gibbsprior.fitting.families.union import try_ellipsoid, try_union
-from gibbsprior.fitting.images.fitting import fit_image_family
-from gibbsprior.fitting.problem import Problem, pose
-from gibbsprior.fitting.selection import choose, finish, try_quick_families, try_unions
-from gibbsprior.fitting.validation import Trial
+from gibbsprior.fitting.examples import check_examples
+from gibbsprior.fitting.families.table import checked_family
+from gibbsprior.fitting.problem import Options
+from gibbsprior.fitting.selection import choose, finish
 from gibbsprior.priors.gibbs import GibbsPrior
-
-_SLOW_FAMILIES: dict[str, Callable[[Problem, Trial, int | None], Trial]] = {
-    "analysis": try_analysis,
-    "dictionary": try_dictionary,
-    "schatten": try_schatten,
-    "flow": try_flow,
-}
-IMAGE_FAMILIES = ("tv", "isotropic_tv", "wavelet", "stationary", "filters")
-FAMILIES = ("auto", "ellipsoid", "lp", "union", *_SLOW_FAMILIES, *IMAGE_FAMILIES)
-
-LARGEST_DIMENSION = 2048
-"""The limit for the families that keep dense matrices: all but the image families."""
 
 # Below this dimension, threads pay when given blocks of examples but not inside one product.
 _THREADED_BLAS_DIMENSION = 512
@@ -82,44 +60,34 @@ def fit(
             0 gives plain maximum likelihood, which is overconfident on few examples.
         progress: Show a bar always, never, or (None) for a long fit on a terminal.
 
+    Returns:
+        The prior, for signals of the examples' shape.
+
     Warns:
         ConvergenceWarning: If the optimiser ran out of steps.
-    """
-    examples = check_examples(X)
-    shares = check_weights(weights, len(examples))
-    name = None if isinstance(family, StarBody) else one_of("family", family, FAMILIES)
-    random = one_of("scale", scale, ("fixed", "random")) == "random"
-    middle, seed = check_center(center, examples.shape[1:]), integer("seed", seed, 0)
-    components = None if components is None else integer("components", components)
-    level = _check_shrinkage(shrinkage)
-    _check_choices(name, convex, components, level)
 
-    if isinstance(family, StarBody):
-        if convex and not (verdict := family.convexity(seed)).holds:
-            raise ValueError(f"convex=True needs a convex body. {verdict}")
-        return fit_given_body(examples, family, middle, shares, random)
-    if family in IMAGE_FAMILIES:
-        with progress_bar(None, "Fitting", progress) as bar:
-            prior = fit_image_family(
-                examples,
-                shares,
-                middle,
-                family,
-                random=random,
-                components=components,
-                seed=seed,
-                bar=bar,
-            )
-    else:
-        is_narrow = _check_dimension(examples) <= _THREADED_BLAS_DIMENSION
-        with progress_bar(None, "Fitting", progress) as bar, one_blas_thread(is_narrow):
-            problem = pose(
-                examples, shares, middle, random=random, shrinkage=level, seed=seed, bar=bar
-            )
-            problem = problem.with_one_fold() if family in _SLOW_FAMILIES else problem
-            trials = _try(problem, family, convex, components)
-            chosen = choose(problem, [trial for trial in trials if trial.convex or not convex])
-            prior = finish(problem, chosen, trials, len(examples))
+    Examples:
+        >>> X = np.random.default_rng(0).laplace(size=(200, 3))
+        >>> prior = gp.fit(X, "ellipsoid")
+        >>> prior.log_density(X[:5]).shape
+        (5,)
+    """
+    examples = check_examples(X, weights, center)
+    if not isinstance(convex, bool | np.bool_):
+        raise TypeError(f"convex must be True or False, but got {convex!r}.")
+    options = Options(
+        convex=bool(convex),
+        random=one_of("scale", scale, ("fixed", "random")) == "random",
+        components=None if components is None else integer("components", components),
+        shrinkage=_check_shrinkage(shrinkage),
+        seed=integer("seed", seed, 0),
+    )
+    entry = checked_family(family, examples, options)
+    is_narrow = examples.sample.dim <= _THREADED_BLAS_DIMENSION
+    with progress_bar(None, "Fitting", progress) as bar, one_blas_thread(is_narrow):
+        trials = entry.propose(entry.pose(examples, options, bar))
+        chosen = choose([trial for trial in trials if trial.convex or not convex])
+        prior = finish(chosen, trials, len(examples.sample), entry.is_dense)
     if not prior.report.converged:
         warnings.warn(
             f"The {prior.report.family!r} fit did not converge in {prior.report.iterations} steps. "
@@ -131,22 +99,6 @@ def fit(
     return prior
 
 
-def _try(problem: Problem, family: str, convex: bool, components: int | None) -> list[Trial]:
-    """The family's candidates, simplest first."""
-    ellipsoid = try_ellipsoid(problem)
-    if family in _SLOW_FAMILIES:
-        return [_SLOW_FAMILIES[family](problem, ellipsoid, components)]
-    if family == "auto":
-        return try_quick_families(problem, ellipsoid, components)
-    if family == "lp":
-        return [try_lp(problem, ellipsoid, convex)]
-    if family == "ellipsoid":
-        return [ellipsoid]
-    if components is None:
-        return [ellipsoid, *try_unions(problem, ellipsoid)]
-    return [try_union(problem, ellipsoid, components)]
-
-
 def _check_shrinkage(shrinkage: Any) -> float | None:
     """The level that was asked for, or None for "auto"."""
     if isinstance(shrinkage, str) and shrinkage == "auto":
@@ -154,39 +106,3 @@ def _check_shrinkage(shrinkage: Any) -> float | None:
     if isinstance(shrinkage, str | None) or real_array("shrinkage", shrinkage, 0) < 0:
         raise ValueError(f"shrinkage must be 'auto' or a number from 0 up, but got {shrinkage!r}.")
     return float(shrinkage)
-
-
-def _check_choices(
-    family: str | None, convex: Any, components: int | None, shrinkage: float | None
-) -> None:
-    """Refuse an argument that this family (None for a given body) cannot honour."""
-    label = "A given body" if family is None else f"The family {family!r}"
-    if not isinstance(convex, bool | np.bool_):
-        raise TypeError(f"convex must be True or False, but got {convex!r}.")
-    if convex and (family == "flow" or (family == "union" and components != 1)):
-        raise ValueError(
-            f"{label} is not convex by construction. Drop convex=True, or use 'auto', "
-            "'ellipsoid', 'lp', 'analysis', 'dictionary' or 'schatten'."
-        )
-    if components is not None and family in (
-        None,
-        "ellipsoid",
-        "lp",
-        "tv",
-        "isotropic_tv",
-        "stationary",
-    ):
-        raise ValueError(f"{label} has no components. Leave that argument out.")
-    if shrinkage and (family is None or family in IMAGE_FAMILIES):
-        raise ValueError(f"{label} takes no shrinkage. Leave that argument out.")
-
-
-def _check_dimension(examples: np.ndarray) -> int:
-    dim = math.prod(examples.shape[1:])
-    if dim > LARGEST_DIMENSION:
-        raise ValueError(
-            f"This family keeps dense matrices, so it takes signals of up to {LARGEST_DIMENSION:,} "
-            f"entries, but these have shape {examples.shape[1:]}. Use a family for whole signals "
-            f"and images ({', '.join(map(repr, IMAGE_FAMILIES))}), or fit to patches."
-        )
-    return dim

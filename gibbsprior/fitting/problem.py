@@ -1,6 +1,4 @@
-"""What every family is given: whitened examples, folds, and the caller's choices."""
-
-from __future__ import annotations
+"""What a family is given: prepared examples, their folds, and the caller's choices."""
 
 import math
 from dataclasses import dataclass, replace
@@ -8,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from tqdm import tqdm
 
-from gibbsprior.fitting.blocks import flat_rows
 from gibbsprior.fitting.dilate import Dilation, fit_dilate
+from gibbsprior.fitting.examples import Examples
 from gibbsprior.fitting.sample import Sample
 from gibbsprior.fitting.whitening import NOISE_FLOOR, Frame, measure_frame
 
@@ -22,41 +20,35 @@ _LARGEST_FOLD = 4096
 
 
 @dataclass(frozen=True)
+class Options:
+    """The caller's choices. None leaves one to the family."""
+
+    convex: bool
+    random: bool  # Whether the scale is.
+    components: int | None
+    shrinkage: float | None
+    seed: int
+
+
+@dataclass(frozen=True)
 class Fold:
-    """A split of the pool. ``place`` says where the held-out examples lie in it."""
+    """A split of the pool."""
 
     training: Sample
     held_out: Sample
-    place: slice
 
 
 @dataclass(frozen=True)
 class Problem:
-    """One call of ``fit``.
+    """One call of ``fit``. Its samples are taken about ``center``."""
 
-    Attributes:
-        shape: The shape of a signal.
-        frame: The whitening map.
-        pool: Distinct examples in random order and in memory: all of them, unless they are many.
-        everything: All examples.
-        folds: Splits of the pool, whose held-out parts together are its first rows.
-        is_centered: Whether the centre is the examples' mean.
-        random: Whether the scale is random.
-        shrinkage: The caller's shrinkage, or None to choose it.
-        seed: The caller's seed.
-        bar: Counts the optimisers' steps.
-    """
-
+    options: Options
+    bar: tqdm  # Counts the optimisers' steps.
     shape: tuple[int, ...]
-    frame: Frame
-    pool: Sample
+    center: np.ndarray
     everything: Sample
-    folds: tuple[Fold, ...]
-    is_centered: bool
-    random: bool
-    shrinkage: float | None
-    seed: int
-    bar: tqdm
+    pool: Sample  # The examples on which candidates are compared.
+    folds: tuple[Fold, ...]  # Their held-out parts together are the pool's first rows.
 
     @property
     def dim(self) -> int:
@@ -66,62 +58,84 @@ class Problem:
     @property
     def floor(self) -> float:
         """The noise on held-out examples, which all candidates share."""
-        return NOISE_FLOOR if self.shrinkage is None else min(self.shrinkage, NOISE_FLOOR)
+        shrinkage = self.options.shrinkage
+        return NOISE_FLOOR if shrinkage is None else min(shrinkage, NOISE_FLOOR)
 
     @property
     def held_out_shares(self) -> np.ndarray:
         """The weights of all folds' held-out examples, in order."""
-        shares = self.pool.shares[: self.folds[-1].place.stop]
+        shares = self.pool.shares[: sum(len(fold.held_out) for fold in self.folds)]
         return shares / shares.sum()
-
-    def with_one_fold(self) -> Problem:
-        """The same problem with a single split, for families that are slow to train."""
-        size = min(math.ceil(len(self.pool) / 5), _LARGEST_FOLD)
-        return replace(self, folds=(_fold(self.pool, slice(0, size), self.is_centered),))
 
     def dilation(
         self, gauges: np.ndarray, shares: np.ndarray, start: Dilation | None = None
     ) -> Dilation:
         """The best dilate, with the kind of scale that the caller chose."""
-        return fit_dilate(gauges, self.dim, random=self.random, weights=shares, start=start)
+        return fit_dilate(gauges, shares, self.dim, self.options.random, start)
 
 
-def pose(
-    examples: np.ndarray,
-    shares: np.ndarray,
-    center: np.ndarray | None,
-    *,
-    random: bool,
-    shrinkage: float | None,
-    seed: int,
-    bar: tqdm,
-) -> Problem:
-    """Whiten, pool and split checked examples. ``center=None`` takes their mean."""
-    frame = measure_frame(examples, shares, center)
-    dim, rng = len(frame.center), np.random.default_rng(seed)
-    if shrinkage == 0 and frame.rank < dim:
+@dataclass(frozen=True)
+class DenseProblem(Problem):
+    """A problem whose samples are whitened, and whose pool is distinct examples in random order."""
+
+    frame: Frame
+
+
+def pose_centered(examples: Examples, options: Options, bar: tqdm) -> Problem:
+    """Centre the examples, by default on the origin, and hold none out: one may be all there is."""
+    dim = examples.sample.dim
+    center = np.zeros(dim) if examples.center is None else examples.center
+    sample = examples.sample.mapped(lambda rows: rows - center, dim)
+    return Problem(options, bar, examples.shape, center, sample, sample, ())
+
+
+def pose_images(examples: Examples, options: Options, bar: tqdm) -> Problem:
+    """``pose_centered``, by default about the examples' mean entry, which suits any size."""
+
+    def level_and_range(rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        rows = rows if examples.center is None else rows - examples.center
+        return np.stack([rows.mean(axis=1), np.ptp(rows, axis=1)]) @ shares
+
+    level, variation = examples.sample.total(level_and_range)
+    if not variation > 0:
+        raise ValueError(
+            f"Every example of shape {examples.shape} is constant about the center, so there is no "
+            "variation to learn. Give examples whose entries differ, or another family."
+        )
+    center = np.full(examples.sample.dim, level) if examples.center is None else examples.center
+    return pose_centered(replace(examples, center=center), options, bar)
+
+
+def pose_dense(
+    examples: Examples, options: Options, bar: tqdm, one_fold: bool = False
+) -> DenseProblem:
+    """Whiten, pool and split the examples, by default about their mean."""
+    sample, is_about_mean = examples.sample, examples.center is None
+    frame = measure_frame(sample, examples.center)
+    dim, rng = sample.dim, np.random.default_rng(options.seed)
+    if options.shrinkage == 0 and frame.rank < dim:
         raise ValueError(
             f"The examples span {frame.rank} of {dim} dimensions, so without shrinkage the body "
             "would be flat. Use shrinkage='auto', or a number above 0."
         )
-    index, room = np.flatnonzero(shares), min(POOL_ROWS, _POOL_ENTRIES // dim)
+    index, room = np.flatnonzero(sample.shares), min(POOL_ROWS, _POOL_ENTRIES // dim)
     fits = len(index) <= room
     if not fits:
         index = np.sort(rng.choice(index, room, replace=False))
-    rows, merged = _distinct(flat_rows(examples, index), shares[index])
+    rows, merged = _distinct(sample.read(index), sample.shares[index])
     if len(rows) < 2:
         raise ValueError(
             "Learning a body's shape needs at least 2 different examples, but X has 1. Give more, "
             "or pass a body as the family to fit its dilate alone."
         )
-    if len(rows) == 2 and center is None and shrinkage is None:
-        shrinkage = 1.0  # Each is the other's mirror image, so neither can be held out.
+    if len(rows) == 2 and is_about_mean and options.shrinkage is None:
+        # Each is the other's mirror image, so neither can be held out.
+        options = replace(options, shrinkage=1.0)
     order = rng.permutation(len(rows))
     pool = Sample.held(frame.whiten(rows[order]), merged[order] / merged.sum())
-    everything = pool if fits else Sample.streamed(examples, shares, frame.whiten)
-    is_centered, shape = center is None, examples.shape[1:]
-    folds = tuple(_fold(pool, place, is_centered) for place in _places(len(pool)))
-    return Problem(shape, frame, pool, everything, folds, is_centered, random, shrinkage, seed, bar)
+    everything = pool if fits else sample.mapped(frame.whiten, dim)
+    folds = tuple(_fold(pool, place, is_about_mean) for place in _places(len(pool), one_fold))
+    return DenseProblem(options, bar, examples.shape, frame.center, everything, pool, folds, frame)
 
 
 def _distinct(rows: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -132,8 +146,10 @@ def _distinct(rows: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndar
     return rows[first[order]], np.bincount(group, shares)[order]
 
 
-def _places(count: int) -> list[slice]:
+def _places(count: int, one_fold: bool) -> list[slice]:
     """As many equal parts of the pool as it takes to hold out enough examples."""
+    if one_fold:
+        return [slice(0, min(math.ceil(count / 5), _LARGEST_FOLD))]
     # Few examples miss each one that is held out, so they are cut finer.
     pieces = min(10 if count < 50 else 5, count)
     size = min(count / pieces, _LARGEST_FOLD)
@@ -147,4 +163,4 @@ def _fold(pool: Sample, place: slice, recenter: bool) -> Fold:
     if recenter and len(training) > 1:
         mean = training.shares @ training.rows
         training, held_out = (Sample.held(s.rows - mean, s.shares) for s in (training, held_out))
-    return Fold(training, held_out, place)
+    return Fold(training, held_out)

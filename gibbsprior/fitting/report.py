@@ -1,14 +1,8 @@
 """What a fit says about itself."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-import numpy as np
-
 from gibbsprior.core.estimate import Estimate
-from gibbsprior.fitting.dilate import fit_dilate
-from gibbsprior.fitting.validation import weighted_mean
 
 
 @dataclass(frozen=True)
@@ -53,6 +47,11 @@ class FitReport:
         scale_gain: The nats per example that a random scale gains over a fixed one on this body.
             It is near 0 when the gauges follow Gamma(d, 1).
         notes: Bounds that were reached, and whatever else needs saying.
+
+    Examples:
+        >>> report = gp.fit(np.random.default_rng(0).normal(size=(50, 2)), "ellipsoid").report
+        >>> report.family, report.examples, report.converged
+        ('ellipsoid', 50, True)
     """
 
     family: str
@@ -116,10 +115,3 @@ def _name(family: str, components: int | None) -> str:
 def _brief(estimate: Estimate) -> str:
     digits = 3 if 0 < estimate.stderr < 0.02 else 2
     return f"{estimate.value:z.{digits}f} ± {estimate.stderr:.{digits}f}"
-
-
-def random_scale_gain(gauges: np.ndarray, dim: int, shares: np.ndarray) -> Estimate:
-    """The nats per example that the best random scale gains over the best fixed one."""
-    fixed, random = (fit_dilate(gauges, dim, random=r, weights=shares) for r in (False, True))
-    gains = fixed.energy(gauges, dim) - random.energy(gauges, dim)
-    return weighted_mean(gains, shares, "mean over examples")

@@ -1,14 +1,11 @@
 """The coordinates that families are fitted in, which do not depend on the columns' units."""
 
-from __future__ import annotations
-
 import functools
-import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from gibbsprior.fitting.blocks import flat_rows, reduce_blocks
+from gibbsprior.fitting.sample import Sample
 
 NOISE_FLOOR = 1e-4
 """The least shrinkage that is ever chosen, as a part of each column's standard deviation."""
@@ -19,20 +16,13 @@ class Frame:
     """The map from a signal x to z = root · (x − center) / spreads, whose second moment is I.
 
     Shrinkage is white noise on (x − center) / spreads, so on z it has the factor ``root``.
-
-    Attributes:
-        center: The prior's centre.
-        spreads: Each column's standard deviation, or a stand-in where it has none.
-        root: A symmetric matrix.
-        inverse_root: Its inverse.
-        rank: The number of directions in which the examples vary.
     """
 
     center: np.ndarray
-    spreads: np.ndarray
-    root: np.ndarray
+    spreads: np.ndarray  # Each column's standard deviation, or a stand-in where it has none.
+    root: np.ndarray  # Symmetric.
     inverse_root: np.ndarray
-    rank: int
+    rank: int  # The number of directions in which the examples vary.
 
     @functools.cached_property
     def matrix(self) -> np.ndarray:
@@ -54,29 +44,28 @@ class Frame:
         return (rows - self.center) @ self.matrix.T
 
 
-def measure_frame(examples: np.ndarray, shares: np.ndarray, center: np.ndarray | None) -> Frame:
+def measure_frame(sample: Sample, center: np.ndarray | None) -> Frame:
     """Two passes over the examples. ``center=None`` takes their mean."""
-    count, dim = len(examples), math.prod(examples.shape[1:])
     # Differences from one example are exactly zero in a constant column.
-    anchor = flat_rows(examples, np.array([shares.argmax()]))[0]
+    anchor, dim = sample.read([sample.shares.argmax()])[0], sample.dim
 
-    def extent(part: slice) -> np.ndarray:
-        rows = flat_rows(examples, part) - anchor
-        return np.stack([shares[part] @ rows, abs(rows[shares[part] > 0]).max(axis=0, initial=0)])
+    def extent(rows: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rows = rows - anchor
+        return shares @ rows, abs(rows[shares > 0]).max(axis=0, initial=0)
 
-    offset, ranges = reduce_blocks(
-        extent, count, dim, lambda a, b: np.stack([a[0] + b[0], np.maximum(a[1], b[1])])
+    offset, ranges = functools.reduce(
+        lambda a, b: (a[0] + b[0], np.maximum(a[1], b[1])), sample.sweep(extent)
     )
     mean = anchor + offset
     center = mean if center is None else center
     varies = ranges > 8 * np.finfo(float).eps * abs(mean)
     units = np.where(varies, ranges, np.inf)
 
-    def scatter(part: slice) -> np.ndarray:
-        rows = (flat_rows(examples, part) - mean) / units * np.sqrt(shares[part, None])
+    def scatter(rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        rows = (rows - mean) / units * np.sqrt(shares[:, None])
         return rows.T @ rows
 
-    moments = reduce_blocks(scatter, count, dim)
+    moments = sample.total(scatter)
     spreads = np.where(varies, np.sqrt(moments.diagonal()) * ranges, abs(mean - center))
     if not spreads.any():
         cause = "is all zero" if not mean.any() else "holds one signal only, which is its center"

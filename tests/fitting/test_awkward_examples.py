@@ -131,8 +131,8 @@ def test_a_mapped_file_is_read_in_blocks(rng, tmp_path, monkeypatch, family, com
     np.save(tmp_path / "x.npy", X)
     whole = gp.fit(X, family, components=components)
     monkeypatch.setattr(problem, "POOL_ROWS", 1500)
-    monkeypatch.setattr("gibbsprior.fitting.blocks._BLOCK_ROWS", 500)
-    monkeypatch.setattr("gibbsprior.fitting.blocks._BLOCKS_IN_FLIGHT", 2)
+    monkeypatch.setattr("gibbsprior.fitting.sample._BLOCK_ROWS", 500)
+    monkeypatch.setattr("gibbsprior.fitting.sample._BLOCKS_IN_FLIGHT", 2)
     tracemalloc.start()
     streamed = gp.fit(np.load(tmp_path / "x.npy", mmap_mode="r"), family, components=components)
     peak = tracemalloc.get_traced_memory()[1]

@@ -7,7 +7,7 @@ from sklearn.model_selection import GridSearchCV
 from tolerances import assert_mean, assert_within_errors
 
 import gibbsprior as gp
-from gibbsprior.fitting.families import ellipsoids
+from gibbsprior.fitting.methods import scatter
 
 COVARIANCES = np.array([[[1.0, 0.0], [0.0, 0.06]], [[0.2, 0.3], [0.3, 0.7]]])
 
@@ -46,7 +46,7 @@ def test_the_report_predicts_unseen_examples_and_prices_convexity(rng):
 
 
 def test_a_fit_that_runs_out_of_steps_warns(rng, monkeypatch):
-    monkeypatch.setattr(ellipsoids, "_MOST_STEPS", 2)
+    monkeypatch.setattr(scatter, "_MOST_STEPS", 2)
     with pytest.warns(gp.ConvergenceWarning, match="did not converge") as caught:
         prior = gp.fit(cross(rng, 500), "union", components=3)
     assert caught[0].filename == __file__

@@ -59,10 +59,8 @@ def test_a_given_body_is_dilated_without_its_volume(rng, monkeypatch):
 
 
 def test_the_random_scale_is_recovered_without_bias(rng):
-    fits = [
-        fit_dilate(7 * stats.betaprime(20, 3, scale=3).rvs(5000, rng), 20, random=True)
-        for _ in range(30)
-    ]
+    law, shares = stats.betaprime(20, 3, scale=3), np.full(5000, 1 / 5000)
+    fits = [fit_dilate(7 * law.rvs(5000, rng), shares, 20, random=True) for _ in range(30)]
     assert_mean([(fit.a, fit.factor) for fit in fits], (3, 7))
 
 

@@ -1,5 +1,7 @@
 """The image families recover known sources, and survive awkward examples."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from tolerances import assert_within_errors
 import gibbsprior as gp
 from gibbsprior.bodies.stationary import StationaryBody
 from gibbsprior.bodies.wavelet import WaveletBody
+from gibbsprior.fitting import problem
+from gibbsprior.fitting.families import table
 
 FAMILIES = ["tv", "isotropic_tv", "wavelet", "stationary", "filters"]
 SHAPE = (8, 12)
@@ -68,6 +72,20 @@ def test_wavelet_and_its_band_weights_are_recovered(rng, scale):
     logs = np.log(prior.body.band_weights / truth.band_weights)
     # The mean of n exponential sizes has the relative error 1/√n.
     assert_within_errors(logs, logs.mean() if scale == "random" else 0, (256 * 24) ** -0.5)
+
+
+def test_an_image_family_that_is_given_a_fold_is_scored_on_it(monkeypatch):
+    def pose(*arguments):
+        posed = problem.pose_images(*arguments)
+        fold = problem.Fold(posed.pool.take(slice(200, None)), posed.pool.take(slice(200)))
+        return replace(posed, folds=(fold,))
+
+    monkeypatch.setitem(table.FAMILIES, "wavelet", replace(table.FAMILIES["wavelet"], pose=pose))
+    truth = WaveletBody(gp.operators.Wavelet(SHAPE, "db2"), [1, 4, 8, 30])
+    held_out = gp.fit(draws_of(truth, 600), "wavelet", center=None).report.held_out
+    # The entropy of independent Laplace coefficients.
+    entropy = truth.transform.band_sizes @ (1 + np.log(2 / truth.band_weights))
+    assert_within_errors(held_out.value, -entropy, held_out.stderr)
 
 
 def test_a_spectrum_is_recovered():

@@ -1,28 +1,39 @@
-"""The searches that are written as steps, against SciPy's."""
+"""The searches, against general optimisers on the plain likelihood."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
+import gibbsprior as gp
 from gibbsprior.fitting.dilate import SHAPE_BOUNDS, Dilation, fit_dilate
-from gibbsprior.fitting.lbfgs import MOST_STEPS, Limits, search_step, start_search
+from gibbsprior.fitting.methods import square
 
 
-@pytest.mark.parametrize("ceiling", [np.inf, 0.5, -0.5])
-def test_lbfgs_follows_rosenbrocks_valley_to_a_bound(ceiling):
-    def loss(x):
-        return optimize.rosen(x), optimize.rosen_der(x)
+@pytest.mark.parametrize(("shape", "convex"), [(1.5, False), (4.0, False), (0.7, True)])
+def test_lp_is_the_optimum_within_its_bounds(rng, shape, convex):
+    X = stats.gennorm(shape).rvs((2000, 2), rng) @ rng.normal(size=(2, 2))
+    prior = gp.fit(X, "lp", center=None, shrinkage=0, convex=convex)
 
-    low, high = np.full(3, -np.inf), np.array([np.inf, np.inf, ceiling])
-    state = start_search(np.array([2.0, 2.0, -1.0]))
-    while not state.is_done:
-        state = search_step(loss, Limits(low, high, 1e-14), state)
-    bounds = optimize.Bounds(low, high)
-    polished = optimize.minimize(loss, state.x, jac=True, bounds=bounds, tol=1e-15)
-    assert state.steps < MOST_STEPS / 10
-    np.testing.assert_allclose(state.x, polished.x, atol=1e-4)
+    def loss(vector):
+        W, p = vector[:4].reshape(2, 2), vector[4]
+        log_area = 2 * special.gammaln(1 + 1 / p) - special.gammaln(1 + 2 / p) + np.log(4)
+        gauges = np.linalg.norm(X @ W.T, p, axis=1)
+        return gauges.mean() + np.log(2) + log_area - np.linalg.slogdet(W)[1]
+
+    bounds = 4 * [(None, None)] + [(1, 64)]
+    starts = [np.append(rng.normal(size=4), p) for p in (1.2, 3, 1.2, 3)]
+    best = min(optimize.minimize(loss, x, method="Nelder-Mead", bounds=bounds).fun for x in starts)
+    # Sampling error moves the optimum by about 5 / (2 × 2000) nats.
+    assert -prior.log_density(X).mean() < best + 5e-4
+    assert (prior.body.body.p == 1) == convex == ("p is at its bound of 1." in prior.report.notes)
+
+
+def test_a_search_that_runs_out_of_steps_warns(rng, monkeypatch):
+    monkeypatch.setattr(square, "_MOST_STEPS", 2)
+    with pytest.warns(gp.ConvergenceWarning, match="in 2 steps"):
+        gp.fit(rng.laplace(size=(300, 4)) @ rng.normal(size=(4, 4)), "lp")
 
 
 @settings(max_examples=60)
@@ -41,7 +52,7 @@ def test_the_random_scale_is_the_best_from_any_start(dim, a, start, seed):
         a, b = np.exp(logs[0]), np.exp(logs.sum())
         return (dim + a) * np.log1p(gauges / b).mean() + dim * np.log(b) + special.betaln(a, dim)
 
-    found = fit_dilate(gauges, dim, random=True, start=start)
+    found = fit_dilate(gauges, np.full(300, 1 / 300), dim, random=True, start=start)
     bounds = np.log([SHAPE_BOUNDS, (1e-9, 1e9)])
     best = optimize.minimize(loss, [1, 0.1], method="Nelder-Mead", bounds=bounds)
     assert loss(np.log([found.a, found.factor])) < best.fun + 1e-6

@@ -8,11 +8,10 @@ from gibbsprior.bodies.linear import Preimage
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.core.checks import integer
 from gibbsprior.core.precision import Array
-from gibbsprior.fitting.families.descended import spread_directions, try_until_still
-from gibbsprior.fitting.families.ellipsoids import Ellipsoids
+from gibbsprior.fitting.families.ellipsoid import try_ellipsoid
 from gibbsprior.fitting.families.lp import try_l1
-from gibbsprior.fitting.families.trainable import Trainable
-from gibbsprior.fitting.problem import Problem
+from gibbsprior.fitting.methods.stochastic import Trainable, Training, spread_directions
+from gibbsprior.fitting.problem import DenseProblem
 from gibbsprior.fitting.validation import Trial
 
 
@@ -30,14 +29,14 @@ class _Analysis(Trainable):
         return Preimage(LpBall(len(self.W), 1), self.W @ from_signals)
 
 
-def try_analysis(problem: Problem, ellipsoid: Trial[Ellipsoids], components: int | None) -> Trial:
+def propose(problem: DenseProblem) -> list[Trial]:
     """Learn ``components`` rows, by default twice the dimension."""
-    dim = problem.dim
-    rows = integer("components, the number of rows of W,", components or 2 * dim, least=dim)
+    dim, options = problem.dim, problem.options
+    rows = integer("components, the number of rows of W,", options.components or 2 * dim, least=dim)
     if rows == dim:
-        return try_l1(problem, ellipsoid, "analysis")
+        return [try_l1(problem, "analysis")]
     length = math.sqrt(math.pi / 2) * dim / rows
-    start = _Analysis(length * spread_directions(rows, dim, problem.seed))
-    return try_until_still(
-        problem, ellipsoid, "analysis", rows, start, 0.15 * length / math.sqrt(dim), 192
-    )
+    start = _Analysis(length * spread_directions(rows, dim, options.seed))
+    rate = 0.15 * length / math.sqrt(dim)
+    training = Training(try_ellipsoid(problem), start, rate, batch=192, steps=384)
+    return [training.until_still("analysis", rows)]

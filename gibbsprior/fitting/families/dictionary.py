@@ -12,11 +12,10 @@ from gibbsprior.bodies.linear import LinearImage
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.core.checks import integer
 from gibbsprior.core.precision import Array
-from gibbsprior.fitting.families.descended import spread_directions, try_until_still
-from gibbsprior.fitting.families.ellipsoids import Ellipsoids
+from gibbsprior.fitting.families.ellipsoid import try_ellipsoid
 from gibbsprior.fitting.families.lp import try_l1
-from gibbsprior.fitting.families.trainable import Trainable
-from gibbsprior.fitting.problem import Problem
+from gibbsprior.fitting.methods.stochastic import Trainable, Training, spread_directions
+from gibbsprior.fitting.problem import DenseProblem
 from gibbsprior.fitting.validation import Trial
 
 _RELAXATION = 1.5
@@ -64,28 +63,21 @@ class Synthesis(Trainable):
         return LinearImage(self.ball, to_signals @ self.D)
 
 
-def try_synthesis(
-    problem: Problem,
-    ellipsoid: Trial[Ellipsoids],
-    family: str,
-    components: int,
-    start: Synthesis,
-    batch: int,
-) -> Trial:
-    """Scale the start so that points of unit entries have gauges near d, and descend."""
-    points = np.random.default_rng(problem.seed).standard_normal((64, problem.dim))
+def synthesis_training(problem: DenseProblem, start: Synthesis, batch: int) -> Training:
+    """Scale the start so that points of unit entries have gauges near d."""
+    points = np.random.default_rng(problem.options.seed).standard_normal((64, problem.dim))
     D = start.D * start.gauge_rows(points).mean() / problem.dim
     # A faster rate throws atoms inside the hull, where they get no gradient.
     rate = 0.05 * math.sqrt(np.mean(D**2))
     start = eqx.tree_at(lambda body: body.D, start, D)
-    return try_until_still(problem, ellipsoid, family, components, start, rate, batch)
+    return Training(try_ellipsoid(problem), start, rate, batch, steps=2 * batch)
 
 
-def try_dictionary(problem: Problem, ellipsoid: Trial[Ellipsoids], components: int | None) -> Trial:
+def propose(problem: DenseProblem) -> list[Trial]:
     """Learn ``components`` atoms, by default twice the dimension."""
-    dim = problem.dim
-    atoms = integer("components, the number of atoms,", components or 2 * dim, least=dim)
+    dim, options = problem.dim, problem.options
+    atoms = integer("components, the number of atoms,", options.components or 2 * dim, least=dim)
     if atoms == dim:
-        return try_l1(problem, ellipsoid, "dictionary")
-    start = Synthesis(spread_directions(atoms, dim, problem.seed).T, LpBall(atoms, 1), atoms, 12)
-    return try_synthesis(problem, ellipsoid, "dictionary", atoms, start, 128)
+        return [try_l1(problem, "dictionary")]
+    start = Synthesis(spread_directions(atoms, dim, options.seed).T, LpBall(atoms, 1), atoms, 12)
+    return [synthesis_training(problem, start, 128).until_still("dictionary", atoms)]

@@ -8,10 +8,9 @@ from gibbsprior.bodies.flow import HomogeneousFlow
 from gibbsprior.bodies.linear import LinearImage
 from gibbsprior.core.checks import require_memory
 from gibbsprior.core.precision import Array
-from gibbsprior.fitting.families.descended import Descended, try_until_overfit
-from gibbsprior.fitting.families.ellipsoids import Ellipsoids
-from gibbsprior.fitting.families.trainable import Trainable
-from gibbsprior.fitting.problem import Problem
+from gibbsprior.fitting.families.ellipsoid import try_ellipsoid
+from gibbsprior.fitting.methods.stochastic import Trainable, Training
+from gibbsprior.fitting.problem import DenseProblem
 from gibbsprior.fitting.validation import Trial
 
 
@@ -32,13 +31,11 @@ class _Flow(Trainable):
         return LinearImage(self.flow, to_signals / math.sqrt(self.dim))
 
 
-def try_flow(
-    problem: Problem, ellipsoid: Trial[Ellipsoids], components: int | None
-) -> Trial[Descended]:
+def propose(problem: DenseProblem) -> list[Trial]:
     """Learn ``components`` coupling layers, starting from the ellipsoid."""
-    dim, rng = problem.dim, np.random.default_rng(problem.seed)
+    dim, rng = problem.dim, np.random.default_rng(problem.options.seed)
     # In the plane each layer adds only one crease to the boundary.
-    layers = components or (16 if dim <= 4 else 8)
+    layers = problem.options.components or (16 if dim <= 4 else 8)
     width, head = min(max(2 * dim, 16), 256), dim // 2
     require_memory("The flow", (8 * layers, dim + width, dim + 256), "Lower components.")
     flow = HomogeneousFlow(
@@ -46,4 +43,6 @@ def try_flow(
         rng.standard_normal((layers, width, head)) / math.sqrt(max(head, 1) * width / dim),
         np.zeros((layers, dim - head, width)),
     )
-    return try_until_overfit(problem, ellipsoid, "flow", layers, _Flow(flow), 0.02 / math.sqrt(dim))
+    rate, steps = 0.02 / math.sqrt(dim), min(max(len(problem.folds[0].training) // 32, 2), 200)
+    training = Training(try_ellipsoid(problem), _Flow(flow), rate, batch=256, steps=steps)
+    return [training.until_overfit("flow", layers)]

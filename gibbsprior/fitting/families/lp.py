@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from gibbsprior.bodies.lp import LpBall
-from gibbsprior.core.precision import Array
-from gibbsprior.fitting.families.ellipsoids import Ellipsoids
-from gibbsprior.fitting.families.square import LARGEST_P, SquareImage, narrowed, try_square_image
-from gibbsprior.fitting.problem import Problem
+from gibbsprior.fitting.families.ellipsoid import try_ellipsoid
+from gibbsprior.fitting.methods.square import LARGEST_P, narrowed, try_square_image
+from gibbsprior.fitting.problem import DenseProblem
 from gibbsprior.fitting.validation import Trial
 
 SMALLEST_P = 0.25
@@ -24,23 +25,24 @@ class LpBalls:
     def ball(self, p: float) -> LpBall:
         return LpBall(self.dim, p)
 
-    def squares(self, u: Array) -> tuple[Array, Callable[[Array], Array]]:
+    def squares(self, u: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         return u * u, lambda gradient: 2 * u * gradient
 
 
-def try_lp(problem: Problem, ellipsoid: Trial[Ellipsoids], convex: bool) -> Trial[SquareImage]:
+def propose(problem: DenseProblem) -> list[Trial]:
     """Learn the map and p, which stays at 1 or above if the body must be convex."""
-    balls = LpBalls(problem.dim, (1.0 if convex else SMALLEST_P, LARGEST_P))
-    return try_square_image(problem, ellipsoid, "lp", balls)
+    balls = LpBalls(problem.dim, (1.0 if problem.options.convex else SMALLEST_P, LARGEST_P))
+    return [try_square_image(try_ellipsoid(problem), "lp", balls)]
 
 
-def try_both_lp(problem: Problem, ellipsoid: Trial[Ellipsoids]) -> list[Trial[SquareImage]]:
+def try_both_lp(ellipsoid: Trial) -> list[Trial]:
     """The convex fit, and the free one if that differs."""
-    free = try_lp(problem, ellipsoid, convex=False)
-    convex = narrowed(problem, free, LpBalls(problem.dim, (1.0, LARGEST_P)))
+    dim = ellipsoid.problem.dim
+    free = try_square_image(ellipsoid, "lp", LpBalls(dim, (SMALLEST_P, LARGEST_P)))
+    convex = narrowed(free, LpBalls(dim, (1.0, LARGEST_P)))
     return [convex, free] if any(model.p < 1 for model in free.models) else [convex]
 
 
-def try_l1(problem: Problem, ellipsoid: Trial[Ellipsoids], family: str) -> Trial[SquareImage]:
+def try_l1(problem: DenseProblem, family: str) -> Trial:
     """The square case of both the analysis and the dictionary family."""
-    return try_square_image(problem, ellipsoid, family, LpBalls(problem.dim, (1.0, 1.0)))
+    return try_square_image(try_ellipsoid(problem), family, LpBalls(problem.dim, (1.0, 1.0)))

@@ -1,4 +1,4 @@
-"""An ellipsoid that is diagonal in the Fourier basis."""
+"""The family "stationary": an ellipsoid that is diagonal in the Fourier basis."""
 
 import math
 
@@ -6,17 +6,19 @@ import numpy as np
 from scipy import fft, sparse
 
 from gibbsprior.bodies.stationary import StationaryBody
-from gibbsprior.fitting.images.bands import fit_scales
-from gibbsprior.fitting.images.training import Learned, Training
+from gibbsprior.fitting.methods.bands import fit_scales
+from gibbsprior.fitting.problem import Problem
+from gibbsprior.fitting.sample import Sample
+from gibbsprior.fitting.validation import Learned
 
 # Neighbouring frequencies share one power until about this many periodogram values estimate it.
 _POOLED_VALUES = 64
 _HELD_ENTRIES = 2**23
 
 
-def learn_stationary(training: Training) -> Learned:
+def learn(problem: Problem, sample: Sample) -> Learned:
     """Maximum likelihood by the iteration S ∝ Σ |fft(x_j)|² / ‖x_j‖, on cells of the grid."""
-    shape, count = training.shape, 1 / (training.sample.shares**2).sum()
+    shape, count = problem.shape, 1 / (sample.shares**2).sum()
     width = math.ceil((_POOLED_VALUES / count) ** (1 / len(shape)) - 1e-9)
     bins = np.meshgrid(*(_bins(n, width) for n in shape), indexing="ij")
     grid = [axis.max() + 1 for axis in bins]
@@ -24,18 +26,19 @@ def learn_stationary(training: Training) -> Learned:
     sizes = np.bincount(cells)
     # A cell of few values can come out near 0, as the lone example's mean does once it is centred.
     # So its neighbours count as one more value.
-    loans = 1 / (count * sizes.reshape(grid) + 1)
+    smoothing = 1 / (count * sizes.reshape(grid) + 1)
     pooling = sparse.csr_array((np.ones(len(cells)), (cells, np.arange(len(cells)))))
 
-    def periodograms(rows: np.ndarray, _: slice) -> np.ndarray:
+    def periodograms(rows: np.ndarray) -> np.ndarray:
         spectra = fft.fftn(rows.reshape(-1, *shape), shape, norm="ortho").reshape(rows.shape)
         return (pooling @ (spectra.real**2 + spectra.imag**2).T).T
 
-    hold = len(training.sample) * len(sizes) <= _HELD_ENTRIES
-    totals = training.sample.mapped(periodograms, len(sizes), hold)
-    powers = fit_scales(training, totals, sizes, 2, loans)
-    body = StationaryBody(powers.values[cells].reshape(shape))
-    return Learned(body, None, int(powers.steps), bool(powers.converged))
+    if len(sample) * len(sizes) <= _HELD_ENTRIES:
+        totals = Sample.held(sample.measure(periodograms), sample.shares)
+    else:
+        totals = sample.mapped(periodograms, len(sizes))
+    powers, outcome = fit_scales(problem, totals, sizes, 2, smoothing)
+    return Learned("stationary", StationaryBody(powers[cells].reshape(shape)), None, outcome)
 
 
 def _bins(length: int, width: int) -> np.ndarray:

@@ -3,30 +3,25 @@
 The gauge ‖Wy‖ has the volume vol(ball) / |det W|, so the likelihood is exact and L-BFGS applies.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.polynomial import Chebyshev
+from scipy import optimize
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.linear import LinearImage
-from gibbsprior.core.precision import Array
-from gibbsprior.fitting.arrays import namespace
-from gibbsprior.fitting.dilate import scale_law
-from gibbsprior.fitting.families.ellipsoids import Ellipsoids
-from gibbsprior.fitting.lbfgs import MOST_STEPS, Limits, Search, search_step, start_search
+from gibbsprior.fitting.dilate import Dilation
+from gibbsprior.fitting.methods.ellipsoids import sparing_shrinkage
+from gibbsprior.fitting.methods.rounding import Rounding, round_by
+from gibbsprior.fitting.methods.scatter import Ellipsoids
 from gibbsprior.fitting.problem import Problem
-from gibbsprior.fitting.rounding import Rounding, round_by
-from gibbsprior.fitting.sample import Examples, Sample
-from gibbsprior.fitting.shrinkage import sparing_shrinkage
-from gibbsprior.fitting.validation import Outcome, Trial, most_likely, validate
-from gibbsprior.fitting.whitening import Frame
+from gibbsprior.fitting.sample import Sample
+from gibbsprior.fitting.validation import Outcome, Trial, most_likely
 
 LARGEST_P = 64.0
 """Beyond this an ℓp ball is as good as a cube."""
@@ -34,6 +29,7 @@ LARGEST_P = 64.0
 # Cusps are rounded by this part of an example's typical size, so that the loss is smooth.
 _SMOOTHING = 0.004
 _SCREENED = 24
+_MOST_STEPS, _PATIENCE = 1000, 5
 
 
 class Balls(Hashable, Protocol):
@@ -46,7 +42,7 @@ class Balls(Hashable, Protocol):
     def ball(self, p: float) -> StarBody:
         """The unit ball."""
 
-    def squares(self, u: Array) -> tuple[Array, Callable[[Array], Array]]:
+    def squares(self, u: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         """The s_i of each row, and the map from a gradient in them to the gradient in u."""
 
 
@@ -62,32 +58,34 @@ class SquareImage:
 
     @property
     def log_volume(self) -> float:
-        return _set_log_volume(len(self.W)) - np.linalg.slogdet(self.W @ self.rounding.matrix)[1]
+        log_determinant = np.linalg.slogdet(self.W)[1] + self.rounding.log_determinant
+        return _set_log_volume(len(self.W)) - log_determinant
 
     def gauges(self, sample: Sample, shrinkage: float) -> np.ndarray:
         return self.rounded_gauges(self.rounding.noisy(sample, shrinkage))
 
     def rounded_gauges(self, rounded: Sample) -> np.ndarray:
         """The gauges of examples that are in the rounded coordinates already."""
-        norms = rounded.measure(_plain_norms, self.balls, self.W, np.float64(self.p))
+        norms = rounded.measure(lambda y: _norms(self.balls.squares(y @ self.W.T)[0], self.p)[0])
         return norms * math.exp(_log_size(self.balls, self.p))
 
-    def body(self, frame: Frame, factor: float) -> StarBody:
+    def body(self, factor: float) -> StarBody:
         size = factor / math.exp(_log_size(self.balls, self.p))
-        matrix = size * self.rounding.to_signals(frame) @ np.linalg.inv(self.W)
+        matrix = size * self.rounding.to_signals @ np.linalg.inv(self.W)
         return LinearImage(self.balls.ball(self.p), matrix)
 
 
 def try_square_image(
-    problem: Problem, ellipsoid: Trial[Ellipsoids], family: str, balls: Balls, turns: int = 0
+    ellipsoid: Trial[Ellipsoids], family: str, balls: Balls, turns: int = 0
 ) -> Trial[SquareImage]:
     """Start on each side of p = 2, unturned and in ``turns`` promising random orientations."""
-    dim, rng = problem.dim, np.random.default_rng(problem.seed)
-    shrinkage = sparing_shrinkage(problem, ellipsoid)
+    problem, seed = ellipsoid.problem, ellipsoid.problem.options.seed
+    dim, rng = problem.dim, np.random.default_rng(seed)
+    shrinkage = sparing_shrinkage(ellipsoid)
     turned = np.linalg.qr(rng.normal(size=(turns, _SCREENED, dim, dim)))[0]
     exponents, models = np.unique(np.clip([1, 6], *balls.bounds)).tolist(), []
     for fold, pilot in zip(problem.folds, ellipsoid.models, strict=True):
-        rounding, part = round_by(problem, pilot), fold.training.take(slice(max(64 * dim, 4096)))
+        rounding, part = round_by(pilot, seed), fold.training.take(slice(max(64 * dim, 4096)))
         starts = []
         for p in exponents:
             plain = SquareImage(balls, rounding, np.eye(dim), p, pilot.outcome)
@@ -98,18 +96,17 @@ def try_square_image(
         best = most_likely(problem, part, starts, shrinkage)
         models.append(_train(problem, fold.training, best, shrinkage, balls.bounds))
         exponents = [best.p]
-
     return _trial(problem, family, models, shrinkage)
 
 
-def narrowed(problem: Problem, trial: Trial[SquareImage], balls: Balls) -> Trial[SquareImage]:
+def narrowed(trial: Trial[SquareImage], balls: Balls) -> Trial[SquareImage]:
     """A trial continued within a narrower range of p."""
     starts = [replace(m, balls=balls, p=float(np.clip(m.p, *balls.bounds))) for m in trial.models]
     models = [
-        _train(problem, fold.training, start, trial.shrinkage, balls.bounds)
-        for fold, start in zip(problem.folds, starts, strict=True)
+        _train(trial.problem, fold.training, start, trial.shrinkage, balls.bounds)
+        for fold, start in zip(trial.problem.folds, starts, strict=True)
     ]
-    return _trial(problem, trial.family, models, trial.shrinkage)
+    return _trial(trial.problem, trial.family, models, trial.shrinkage)
 
 
 def _trial(
@@ -126,7 +123,7 @@ def _trial(
         note = f"Exact zeros would drive p lower, but rounded cusps bound it at {model.p:.2g}."
         return replace(model, outcome=replace(model.outcome, notes=(note,)))
 
-    return Trial(family, None, bounds[0] >= 1, shrinkage, models, *validate(problem, models), refit)
+    return Trial(problem, family, None, bounds[0] >= 1, shrinkage, models, refit)
 
 
 def _train(
@@ -144,85 +141,84 @@ def _train(
         sample = sample.take(np.tile(np.arange(len(sample)), copies))
     rounded = start.rounding.noisy(sample, shrinkage)
     dilation = problem.dilation(start.rounded_gauges(rounded), sample.shares)
-    (low, high), free = np.log(bounds), np.full(dim**2, np.inf)
-    tolerance = np.float64(dim**2 * max(0.01 / len(sample), 1e-7))
-    limits = Limits(np.append(-free, low), np.append(free, high), tolerance)
-    settings = _Settings(start.balls, np.float64(dilation.a), problem.random, limits)
-    first = start_search(np.append(start.W / dilation.factor, math.log(start.p)))
-    end = rounded.loop(_step, settings, first, problem.bar)
-    log_p, steps = end.x[-1], int(end.steps)
+    low, high = np.log(bounds)
+    loss = functools.partial(_loss, rounded, start.balls, Dilation(1, dilation.a), low < high)
+    first = np.append(start.W / dilation.factor, np.log(start.p))
+    end = _minimise(problem, loss, first, low, high, dim**2 * max(0.01 / len(sample), 1e-7))
+    log_p, steps = end.x[-1], end.nit
     p = bounds[0] if log_p <= low else bounds[1] if log_p >= high else math.exp(log_p)
     notes = (f"p is at its bound of {p:g}.",) if low < high and p in bounds else ()
-    outcome = Outcome(steps < MOST_STEPS, steps, notes)
+    outcome = Outcome(steps < _MOST_STEPS, steps, notes)
     model = replace(start, W=end.x[:-1].reshape(dim, dim), p=p, outcome=outcome)
     factor = problem.dilation(model.rounded_gauges(rounded), sample.shares, dilation).factor
     return replace(model, W=model.W / factor)
 
 
-class _Settings(NamedTuple):
-    balls: Balls
-    a: Array
-    random: bool
-    limits: Limits
+def _minimise(
+    problem: Problem, loss: Callable, first: np.ndarray, low: float, high: float, tolerance: float
+) -> optimize.OptimizeResult:
+    """L-BFGS-B with bounds on the last entry, until a few steps gain less than ``tolerance``."""
+    values = []
+
+    # SciPy's own rule judges a single step, and one short step among cusps means little.
+    def stop_if_settled(intermediate_result: optimize.OptimizeResult) -> None:
+        problem.bar.update()
+        values.append(intermediate_result.fun)
+        if len(values) > _PATIENCE and values[-1 - _PATIENCE] - values[-1] < tolerance:
+            raise StopIteration
+
+    free, options = np.full(len(first) - 1, np.inf), {"maxiter": _MOST_STEPS, "ftol": 0}
+    # SciPy reads bounds entry by entry, which is slow. A held p has no gradient, and needs none.
+    bounds = optimize.Bounds(np.append(-free, low), np.append(free, high)) if low < high else None
+    search = functools.partial(optimize.minimize, method="L-BFGS-B", jac=True, options=options)
+    return search(loss, first, bounds=bounds, callback=stop_if_settled)
 
 
-def _step(examples: Examples, settings: _Settings, state: Search) -> Search:
-    return search_step(functools.partial(_loss, examples, settings), settings.limits, state)
-
-
-def _loss(examples: Examples, settings: _Settings, vector: Array) -> tuple[Array, Array]:
+def _loss(
+    sample: Sample, balls: Balls, scale: Dilation, is_p_free: bool, vector: np.ndarray
+) -> tuple[float, np.ndarray]:
     """The mean negative log likelihood and its gradient, in W and log p."""
-    xp, dim, dtype = namespace(vector), examples.dim, examples.quick_dtype
-    W, p = vector[:-1].reshape(dim, dim), xp.exp(vector[-1])
-    log_size, size_slope = _smooth_log_size(settings.balls, vector[-1])
-    law = scale_law(settings.a, settings.random)
+    dim, dtype = sample.dim, sample.quick_dtype
+    W, p = vector[:-1].reshape(dim, dim), math.exp(vector[-1])
+    log_size, size_slope = (series(vector[-1]) for series in _log_size_series(balls))
 
-    def block(y: Array, shares: Array) -> tuple[None, tuple[Array, Array, Array]]:
+    def block(y: np.ndarray, shares: np.ndarray) -> np.ndarray:
         y = y.astype(dtype)
-        squares, pull_back = settings.balls.squares(y @ W.T.astype(dtype))
-        squares = squares + (_SMOOTHING**2 * squares.mean(axis=1, keepdims=True) + 1e-20)
+        # In column-major order the sums along each short row are several times quicker.
+        squares, pull_back = balls.squares((W.astype(dtype) @ y.T).T)
+        squares += _SMOOTHING**2 * squares.mean(axis=1, keepdims=True) + 1e-20
         norms, parts, entropies = _norms(squares, p)
-        gauges = xp.exp(log_size) * norms
-        pulls = shares * law.slope(gauges, dim) * gauges
+        gauges = math.exp(log_size) * norms
+        by_log_gauge = shares * scale.slope(gauges, dim) * gauges
         by_squares = parts / squares
         by_squares += _SMOOTHING**2 * by_squares.mean(axis=1, keepdims=True)
-        by_W = pull_back(by_squares * (pulls / 2).astype(dtype)[:, None]).T @ y
-        return None, (shares @ law.energy(gauges, dim), by_W, pulls @ (size_slope - entropies / p))
+        by_W = pull_back(by_squares * (by_log_gauge / 2).astype(dtype)[:, None]).T @ y
+        by_log_p = by_log_gauge @ (size_slope - entropies / p) if is_p_free else 0
+        return np.append(by_W, [by_log_p, shares @ scale.energy(gauges, dim)])
 
-    energy, by_W, by_log_p = examples.sweep(block)[1]
-    return energy - xp.linalg.slogdet(W)[1], xp.append(by_W - xp.linalg.inv(W).T, by_log_p)
-
-
-def _plain_norms(y: Array, balls: Balls, W: Array, p: Array) -> Array:
-    return _norms(balls.squares(y @ W.T)[0], p)[0]
+    sums = sample.total(block)
+    return sums[-1] - np.linalg.slogdet(W)[1], sums[:-1] - np.append(np.linalg.inv(W).T, 0)
 
 
-def _norms(squares: Array, p: Array) -> tuple[Array, Array, Array]:
+def _norms(squares: np.ndarray, p: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each row's norm, each term's part of the sum of p-th powers, and those parts' entropy."""
-    xp, tiny, largest = namespace(squares), np.finfo(squares.dtype).tiny, squares.max(axis=1)
+    tiny, largest = np.finfo(squares.dtype).tiny, squares.max(axis=1)
     ratios = squares / (largest[:, None] + tiny) + tiny
     # The floor keeps the exponentials clear of slow subnormal numbers.
-    logs = xp.maximum((p / 2).astype(squares.dtype) * xp.log(ratios), -40)
-    parts = xp.exp(logs)
+    logs = np.maximum(p / 2 * np.log(ratios), -40)
+    parts = np.exp(logs)
     total = parts.sum(axis=1)
     parts /= total[:, None]
-    entropies = xp.log(total) - xp.einsum("ni,ni->n", parts, logs)
-    return xp.sqrt(largest) * total.astype(float) ** (1 / p), parts, entropies
+    entropies = np.log(total) - np.einsum("ni,ni->n", parts, logs)
+    return np.sqrt(largest) * total.astype(float) ** (1 / p), parts, entropies
 
 
 @functools.lru_cache(maxsize=16)
 def _log_size_series(balls: Balls) -> tuple[Chebyshev, Chebyshev]:
+    """``_log_size`` and its derivative, as series in log p."""
     sizes = np.vectorize(lambda log_p: _log_size(balls, math.exp(log_p)))
     series = Chebyshev.interpolate(sizes, 24, np.log([balls.bounds[0], LARGEST_P]))
     return series, series.deriv()
-
-
-def _smooth_log_size(balls: Balls, log_p: Array) -> Array:
-    """``_log_size`` and its derivative in log p, from a series, as a volume may need the host."""
-    xp, (series, slope) = namespace(log_p), _log_size_series(balls)
-    offset, scale = series.mapparms()
-    terms = xp.cos(np.arange(len(series)) * xp.arccos(xp.clip(offset + scale * log_p, -1, 1)))
-    return terms @ series.coef, terms[:-1] @ slope.coef
 
 
 def _set_log_volume(dim: int) -> float:
@@ -235,4 +231,4 @@ def _log_size(balls: Balls, p: float) -> float:
     ball = balls.ball(p)
     log_volume = ball.closed_log_volume()
     assert log_volume is not None
-    return (log_volume - _set_log_volume(ball.dim)) / ball.dim
+    return (float(log_volume) - _set_log_volume(ball.dim)) / ball.dim

@@ -1,7 +1,8 @@
-"""The lengths of an ellipsoid's axes, as held-out examples measure them.
+"""The family "ellipsoid", from which every other dense family starts.
 
 Few examples make the short axes far too short, and the long ones about right. A larger dilate
-would lengthen them all alike, and so widen every interval of the posterior.
+would lengthen them all alike, and so widen every interval of the posterior. So held-out examples
+measure each axis.
 """
 
 from collections.abc import Sequence
@@ -10,22 +11,41 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from gibbsprior.fitting.arrays import triangular_inverses
 from gibbsprior.fitting.dilate import Dilation
-from gibbsprior.fitting.families.ellipsoids import Ellipsoids
-from gibbsprior.fitting.problem import Problem
+from gibbsprior.fitting.methods.ellipsoids import WIDEST, resume, train_on_folds
+from gibbsprior.fitting.methods.scatter import Ellipsoids, triangular_inverses
+from gibbsprior.fitting.problem import DenseProblem
+from gibbsprior.fitting.validation import Trial
 
+_FIRST_SHRINKAGE = 0.1
+_FEW = 50  # Examples for each dimension.
 _STEPS = 12
 
 
-def held_out_axes(problem: Problem, models: Sequence[Ellipsoids]) -> np.ndarray:
+def try_ellipsoid(problem: DenseProblem) -> Trial[Ellipsoids]:
+    """One ellipsoid, whose axes are lengthened if the examples are few."""
+    first = _FIRST_SHRINKAGE if problem.options.shrinkage is None else problem.options.shrinkage
+    is_lengthened = first > 0 and len(problem.pool) < _FEW * problem.dim
+    models, shrinkage = train_on_folds(problem, 1, first, np.inf if is_lengthened else WIDEST)
+    axes = _held_out_axes(problem, models) if is_lengthened else None
+    if axes is not None:
+        models = [_lengthened(model, axes) for model in models]
+
+    def refit() -> Ellipsoids:
+        model = resume(problem, problem.everything, models[0], shrinkage, tighter=1e5)
+        return model if axes is None else _lengthened(model, axes)
+
+    return Trial(problem, "ellipsoid", None, True, shrinkage, models, refit)
+
+
+def _held_out_axes(problem: DenseProblem, models: Sequence[Ellipsoids]) -> np.ndarray:
     """The squared lengths, longest first, that best explain the held-out examples.
 
     Each fold's ellipsoid keeps its directions, and the folds' axes are matched by rank.
     """
     energies, fitted = [], []
     for model, fold in zip(models, problem.folds, strict=True):
-        squares, axes = _principal_axes(problem, model)
+        squares, axes = _principal_axes(model)
         energies.append((fold.held_out.rows @ problem.frame.inverse_root @ axes) ** 2)
         # Directions that hold only noise have no order, so they share their energy.
         is_noise = squares < 1.01 * squares[-1]
@@ -43,11 +63,11 @@ def held_out_axes(problem: Problem, models: Sequence[Ellipsoids]) -> np.ndarray:
     return squares
 
 
-def lengthened(problem: Problem, model: Ellipsoids, squares: np.ndarray) -> Ellipsoids:
+def _lengthened(model: Ellipsoids, squares: np.ndarray) -> Ellipsoids:
     """The ellipsoid with no axis shorter than the given one of the same rank."""
-    own, axes = _principal_axes(problem, model)
+    own, axes = _principal_axes(model)
     stretches = np.sqrt(np.maximum(squares / own, 1))
-    matrix = problem.frame.root @ axes * (np.sqrt(own) * stretches)
+    matrix = model.frame.root @ axes * (np.sqrt(own) * stretches)
     whiteners = triangular_inverses(np.linalg.qr(matrix.T).R.T[None])
     note = (
         f"Held-out examples lengthened the axes by a factor of {np.median(stretches):.3g} at the "
@@ -56,7 +76,7 @@ def lengthened(problem: Problem, model: Ellipsoids, squares: np.ndarray) -> Elli
     return replace(model, whiteners=whiteners, outcome=replace(model.outcome, notes=(note,)))
 
 
-def _principal_axes(problem: Problem, model: Ellipsoids) -> tuple[np.ndarray, np.ndarray]:
+def _principal_axes(model: Ellipsoids) -> tuple[np.ndarray, np.ndarray]:
     """Squared lengths, longest first, and directions as columns, in standardised coordinates."""
-    _, values, directions = np.linalg.svd(model.whiteners[0] @ problem.frame.root)
+    _, values, directions = np.linalg.svd(model.whiteners[0] @ model.frame.root)
     return values[::-1] ** -2, directions[::-1].T
