@@ -114,9 +114,9 @@ def _derivatives(
 
 def _upper_quartile(gauges: np.ndarray, shares: np.ndarray) -> float:
     """That of the gauges above 0, to a few per cent, by bisection, which is quicker than a sort."""
-    least = 1e-9 * float(shares @ gauges)
+    least = 1e-9 * float(shares @ np.sqrt(gauges)) ** 2  # One outlier could set the plain mean.
     quarter = shares @ (gauges > least) / 4
-    for halving in range(10):
-        higher = least * math.exp(16 / 2**halving)
+    for halving in range(11):
+        higher = least * math.exp(32 / 2**halving)
         least = higher if shares @ (gauges > higher) > quarter else least
     return least
