@@ -39,18 +39,55 @@ def _body_class(name: str, dim: int, parameters: int, inner: float, outer: float
 
 
 def ellipsoids(dim: int, inner: float, outer: float) -> BodyClass:
-    """Ellipsoids whose semi-axes lie between ``inner`` and ``outer`` (Corollary 6)."""
+    """Ellipsoids whose semi-axes lie between ``inner`` and ``outer`` (Corollary 6).
+
+    Args:
+        dim: The number of entries of a signal.
+        inner: The radius of a ball inside every body.
+        outer: The radius of a ball around every body.
+
+    Returns:
+        The class, for ``generalization_bound``.
+
+    Example:
+        >>> bodies = gp.guarantees.ellipsoids(3, 0.5, 2)
+    """
     return _body_class("ellipsoids", integer("dim", dim), dim * (dim + 1) // 2, inner, outer)
 
 
 def polytopes(dim: int, vertices: int, inner: float, outer: float) -> BodyClass:
-    """Polytopes with at most this many vertices, between two balls (Corollary 7)."""
+    """Polytopes between two balls (Corollary 7).
+
+    Args:
+        dim: The number of entries of a signal.
+        vertices: The most vertices that one has.
+        inner: The radius of a ball inside every body.
+        outer: The radius of a ball around every body.
+
+    Returns:
+        The class, for ``generalization_bound``.
+
+    Example:
+        >>> bodies = gp.guarantees.polytopes(3, 8, 0.5, 2)
+    """
     count = integer("vertices, to surround the origin,", vertices, integer("dim", dim) + 1)
     return _body_class(f"polytopes of {count} vertices", dim, count * dim, inner, outer)
 
 
 def dictionaries(dim: int, atoms: int, least_singular_value: float) -> BodyClass:
-    """The hulls of ± the columns of D, with columns of length at most 1 (Section 6.4)."""
+    """The hulls of ± the columns of D, with columns of length at most 1 (Section 6.4).
+
+    Args:
+        dim: The number of entries of a signal.
+        atoms: The number of columns.
+        least_singular_value: A lower limit on that of D.
+
+    Returns:
+        The class, for ``generalization_bound``.
+
+    Example:
+        >>> bodies = gp.guarantees.dictionaries(3, 6, 0.5)
+    """
     atoms = integer("atoms, to span the space,", atoms, integer("dim", dim))
     least = float(positive("least_singular_value", least_singular_value))
     if least**2 * dim > atoms * (1 + 1e-12):
@@ -65,7 +102,21 @@ def dictionaries(dim: int, atoms: int, least_singular_value: float) -> BodyClass
 def schatten_images(
     dim: int, shape: tuple[int, int], inner: float, outer: float, *, p: float = 1.0
 ) -> BodyClass:
-    """Linear images of the Schatten-p ball of matrices of ``shape`` (Corollary 8)."""
+    """Linear images of the Schatten-p ball of matrices of ``shape`` (Corollary 8).
+
+    Args:
+        dim: The number of entries of a signal.
+        shape: That of the matrices.
+        inner: The radius of a ball inside every body.
+        outer: The radius of a ball around every body.
+        p: At least 1, which gives the nuclear norm.
+
+    Returns:
+        The class, for ``generalization_bound``.
+
+    Example:
+        >>> bodies = gp.guarantees.schatten_images(3, (2, 2), 0.5, 2)
+    """
     sizes = shape_tuple("shape", shape)
     if len(sizes) != 2 or math.prod(sizes) < integer("dim", dim):
         raise ValueError(
@@ -81,6 +132,16 @@ def unions(parts: BodyClass, count: int) -> BodyClass:
     """Unions of up to ``count`` members of a class (Corollary 5, for parametric parts).
 
     A union's gauge is the least of its parts', so covering each part covers the union.
+
+    Args:
+        parts: The class of each part.
+        count: The most parts that one has.
+
+    Returns:
+        The class, for ``generalization_bound``.
+
+    Example:
+        >>> bodies = gp.guarantees.unions(gp.guarantees.ellipsoids(3, 0.5, 2), 4)
     """
     count = integer("count", count)
     name = f"unions of {count} {_require_class(parts).name}"
@@ -144,6 +205,13 @@ def generalization_bound(
         examples: Their number, or the examples themselves, measured from a fixed centre.
         data_radius: B, which must hold for the whole population and not the examples alone.
         level: The probability with which the bound holds.
+
+    Returns:
+        The bound, which prints as a sentence.
+
+    Example:
+        >>> bodies = gp.guarantees.ellipsoids(3, 0.5, 2)
+        >>> bound = gp.guarantees.generalization_bound(bodies, 10**6, data_radius=1)
     """
     inner, radius = _require_class(bodies).inner, float(positive("data_radius", data_radius))
     level = probability("level", level)

@@ -19,6 +19,13 @@ def shift_bound(wasserstein: float, kernel: StarBody | float) -> Estimate:
         wasserstein: W₁(P, Q), or an upper bound such as the mean distance moved by each signal.
         kernel: r, for the bound on every body whose kernel holds the ball of radius r; or one
             body. Where its r comes from a search, which can only overstate it, ``method`` says so.
+
+    Returns:
+        The bound on the change in the mean gauge.
+
+    Example:
+        >>> gp.guarantees.shift_bound(0.1, 0.5).value
+        0.2
     """
     distance = _non_negative("wasserstein", wasserstein)
     if not isinstance(kernel, StarBody):
@@ -51,6 +58,13 @@ def noise_bound(sigma: float, kernel: StarBody | float, *, dim: int | None = Non
         sigma: The noise's standard deviation.
         kernel: A body or a radius, as for ``shift_bound``.
         dim: d, which a radius needs.
+
+    Returns:
+        The bound on the change in the mean gauge.
+
+    Example:
+        >>> gp.guarantees.noise_bound(0.1, 0.5, dim=4).value
+        0.4
     """
     size: Any = getattr(kernel, "dim", dim)
     if dim not in (None, size):

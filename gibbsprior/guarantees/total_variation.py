@@ -1,7 +1,5 @@
 """How far apart two posteriors can be, given how far apart their priors are (Proposition 7)."""
 
-from __future__ import annotations
-
 import math
 import textwrap
 from dataclasses import dataclass
@@ -98,6 +96,16 @@ def prior_tv_bound(kl: float) -> float:
     """b = min(√(KL/2), √(1 − e^(−KL))), which bounds TV(P, p_K).
 
     It also bounds the mean distance between the posteriors, over measurements of signals from P.
+
+    Args:
+        kl: KL(P‖p_K), or an upper limit on it.
+
+    Returns:
+        b, from 0 to 1.
+
+    Example:
+        >>> gp.guarantees.prior_tv_bound(0.5)
+        0.5
     """
     if not float(kl) >= 0:
         raise ValueError(f"kl must be at least 0, but got {kl}.")
@@ -111,6 +119,12 @@ def posterior_tv_bound(kl: float, log_z_true: float, log_z_gibbs: float = -math.
         kl: KL(P‖p_K).
         log_z_true: log Z_P = log ∫ exp(−Φ) dP, for a Φ that is never negative.
         log_z_gibbs: The same under p_K, if it is known.
+
+    Returns:
+        The bounds, which print as sentences.
+
+    Example:
+        >>> bounds = gp.guarantees.posterior_tv_bound(0.02, log_z_true=-1.0)
     """
     distance, logs = prior_tv_bound(kl), (float(log_z_true), float(log_z_gibbs))
     if not all(log <= 0 for log in logs):

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from gibbsprior.core.precision import Array, to_jax
+from gibbsprior.core.precision import to_jax
 
 _PIECES = 4
 _SPLITS = 64
@@ -81,7 +82,7 @@ def integrate(f: LogIntegrand, edges: Array, tolerance: float) -> Integral:
         )
         return panels, used + _PIECES - 1
 
-    panels, _ = jax.lax.while_loop(is_rough, split, (panels, len(first)))
+    panels, _ = jax.lax.while_loop(is_rough, split, (panels, jnp.asarray(len(first))))
     lower, log = jax.nn.logsumexp(panels[:, 2:4], axis=0)
     return Integral(jnp.stack([lower, jnp.logaddexp(log, log_tail)]), panels, edges[-1], log_tail)
 

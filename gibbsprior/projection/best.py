@@ -36,9 +36,15 @@ def project(
             two dimensions it is the best of the families of ``fit``.
         seed: Seeds whatever is estimated.
 
+    Returns:
+        The prior.
+
     Raises:
         ValueError: If P breaks a condition of Theorem 3: a density, a finite mean, and a ρ that
             is positive and continuous. ``convex=True`` needs only the first two.
+
+    Example:
+        >>> prior = gp.project(gp.sources.uniform_on(gp.LpBall(2, 1)))
     """
     if not isinstance(convex, bool | np.bool_):
         raise TypeError(f"convex must be True or False, but got {convex!r}.")
@@ -52,11 +58,7 @@ def project(
         best, price = _best_convex(source, origin, seed)
     else:
         best, price = _best(source, origin, seed), None
-    method = best.method
-    if count := source.modes_found:
-        modes = "one mode" if count == 1 else f"{count} modes"
-        method += f", assuming that the log density has only the {modes} that a search found"
-    report = ProjectionReport(method, best.cross_entropy, price)
+    report = ProjectionReport(best.method + source.caveat, best.cross_entropy, price)
     return GibbsPrior(best.body, origin, shape=shape, report=report)
 
 

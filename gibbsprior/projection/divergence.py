@@ -8,10 +8,10 @@ import numpy as np
 from gibbsprior.core.checks import integer
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import BLOCK_ENTRIES, in_float64
+from gibbsprior.numerics.importance import error_of_mean
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.projection.sources.base import Source
 from gibbsprior.projection.sources.convert import as_source
-from gibbsprior.projection.sources.weighing import error_of_mean
 
 _BATCHES = 16
 _TOLERANCE = 2e-3
@@ -30,6 +30,13 @@ def kl_divergence(P: Any, prior: GibbsPrior, *, dim: Any = None, seed: int = 0) 
         prior: A ``GibbsPrior`` on signals of the same size.
         dim: The shape of the argument of a log density. By default it is the prior's.
         seed: Seeds the draws.
+
+    Returns:
+        The divergence. Its ``method`` says if it rests on a search for the modes of a log density.
+
+    Example:
+        >>> from scipy.stats import norm
+        >>> kl = gp.kl_divergence(norm(), gp.project(norm()))
     """
     if not isinstance(prior, GibbsPrior):
         raise TypeError(f"prior must be a GibbsPrior, but got {type(prior).__name__}.")
@@ -47,7 +54,7 @@ def kl_divergence(P: Any, prior: GibbsPrior, *, dim: Any = None, seed: int = 0) 
     total = unnormalised + prior.log_normalizer() + constant
     if total.upper(0.99) < 1e-13 * (source.dim + abs(unnormalised.value)) and total.stderr < 1e-12:
         return Estimate(0.0, 0.0, total.method)
-    return Estimate(max(total.value, 0.0), total.stderr, total.method)
+    return Estimate(max(total.value, 0.0), total.stderr, total.method + source.caveat)
 
 
 def source_for(P: Any, prior: GibbsPrior, dim: Any, seed: int) -> Source:

@@ -12,11 +12,24 @@ from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array
 from gibbsprior.core.verdict import Verdict
 from gibbsprior.gauges.convexity import general_convexity
-from gibbsprior.projection.sources.base import Projection, Source, dilated_by_volume
-from gibbsprior.projection.sources.plane import converged_fan
-from gibbsprior.projection.sources.rays import Rays
-from gibbsprior.projection.sources.survey import offsets_from, require_star_body, spread_factor
+from gibbsprior.numerics.importance import log_mean
+from gibbsprior.projection.sources.base import (
+    NoProjection,
+    Projection,
+    Rays,
+    Source,
+    dilated_by_volume,
+)
+from gibbsprior.projection.sources.quadrature import (
+    angular_grid,
+    direction,
+    offsets_from,
+    on_circle,
+    rays_of,
+    scatter_factor,
+)
 
+_PROBES = 256
 _BATCH = 2048
 _MOST_BATCHES = 8
 _DRAW_ERROR = 1e-4
@@ -70,23 +83,19 @@ class RayBody(StarBody):
     def measure_log_volume(self, seed: int) -> Estimate:
         dim = self.dim
         if dim <= 2:
-            factor = spread_factor(offsets_from(self.source, self.center))
-            fan, error = converged_fan(self.rays, factor, 1 - 1e-4)
-            log_mass, log_sum = special.logsumexp(fan.log_moments * [1, dim / (dim + 1)], axis=0)
-            error = max(error, abs(log_mass + math.log(fan.weight)))
-            if error < 1e-3:
-                return Estimate(log_sum + math.log(fan.weight / dim), error, "quadrature over rays")
+            factor = scatter_factor(offsets_from(self.source, self.center))
+            grid = angular_grid(self.rays, factor, 1 - 1e-4)
+            log_mass, log_volume = np.log(grid.totals)
+            if (error := max(grid.error, abs(log_mass))) < 1e-3:
+                return Estimate(log_volume, error, "quadrature over rays")
         logs = np.empty(0)
         for batch_seed in np.random.default_rng(seed).integers(2**31, size=_MOST_BATCHES).tolist():
             offsets = self.source.sample(_BATCH, batch_seed) - self.center
             logs = np.append(logs, _log_mean_gauge(self.rays.log_moment_rows(offsets).T, dim))
-            weights = np.exp(logs - logs.max())
-            error = weights.std(ddof=1) / weights.mean() / math.sqrt(len(logs))
-            if (dim + 1) * error < 5e-3:
+            mean = log_mean(logs, f"mean gauge over {len(logs):,} draws of the source")
+            if (dim + 1) * mean.stderr < 5e-3:
                 break
-        value = logs.max() + math.log(weights.mean() / dim)
-        error = math.hypot(error, self.source.normalizer_error)
-        return Estimate(value, error, f"mean gauge over {len(logs):,} draws of the source")
+        return mean - Estimate(math.log(dim), self.source.normalizer_error, mean.method)
 
     def decide_convexity(self, seed: int) -> Verdict:
         if self.source.is_log_concave:
@@ -119,7 +128,7 @@ def _log_mean_gauge(log_moments: Array, dim: int) -> Array:
     return log_moments[1] * dim / (dim + 1) - log_moments[0]
 
 
-def _steps_to_forget(log_weights: np.ndarray) -> int:
+def _mixing_steps(log_weights: np.ndarray) -> int:
     """The steps after which independence Metropolis has all but surely left its start."""
     weights = np.sort(special.softmax(log_weights))
     smaller = np.arange(1, len(weights) + 1)
@@ -131,13 +140,56 @@ def _steps_to_forget(log_weights: np.ndarray) -> int:
 
 def ray_projection(source: Source, center: np.ndarray, seed: int) -> Projection:
     """The fitted body of any source that meets the conditions of Theorem 3."""
-    offsets, rays = offsets_from(source, center), source.rays(center)
-    require_star_body(source, rays, offsets)
+    offsets, rays = offsets_from(source, center), rays_of(source, center)
+    _require_star_body(source, rays, offsets)
     units, probes = abs(offsets).mean(axis=0), offsets[:512]
     logs = rays.log_moment_rows(probes / abs(probes / units).max(axis=1, keepdims=True))
     logs = logs[np.isfinite(logs).all(axis=1)].T
     log_ceiling = np.asarray(30 - np.median(logs[1]) / (source.dim + 1))
-    steps = np.asarray(_steps_to_forget(_log_mean_gauge(logs, source.dim)))
+    steps = np.asarray(_mixing_steps(np.asarray(_log_mean_gauge(logs, source.dim))))
     body = RayBody(source, center, rays, units, log_ceiling, steps)
     shared_error = source.normalizer_error if source.dim > 2 else 0.0
     return dilated_by_volume(body, body.log_volume(seed), "integrals along rays", shared_error)
+
+
+def _require_star_body(source: Source, rays: Rays, offsets: np.ndarray) -> None:
+    """Refuse rays on which ρ_P is found to vanish or to jump. A search can miss either."""
+    dim, rng = source.dim, np.random.default_rng(0)
+    factor = scatter_factor(offsets)
+    planes = np.eye(2)[None] if dim == 2 else rng.standard_normal((4 * (dim > 2), 2, dim))
+    planes = planes @ factor.T if dim > 1 else planes
+    turns = np.linspace(0, 2 * np.pi, _PROBES) + 0.1
+    circles = [on_circle(plane, turns) for plane in planes]
+    rows = np.concatenate([-offsets[:_PROBES], np.eye(dim), -np.eye(dim), *circles])
+    empty = ~np.isfinite(rays.log_moment_rows(rows)[:, 1])
+    if empty.any():
+        raise NoProjection(
+            "Theorem 3 needs ρ_P positive, but this distribution has no mass in the direction "
+            f"{direction(rows[empty][0])} from the centre. Choose a centre inside its support."
+        )
+    if source.is_continuous or source.is_log_concave:
+        return
+    for plane in planes:
+        if (row := _jump_on(rays, plane, turns)) is not None:
+            raise NoProjection(
+                "Theorem 3 needs ρ_P continuous, but it jumps in the direction "
+                f"{direction(row)}: an edge of the density lies along a ray from the centre. "
+                "Choose another centre, or use convex=True."
+            )
+
+
+def _jump_on(rays: Rays, plane: np.ndarray, angles: np.ndarray) -> np.ndarray | None:
+    """A direction where the largest step on a circle survives magnification."""
+    jumps = []
+    for _ in range(4):
+        steps = abs(np.diff(rays.log_moment_rows(on_circle(plane, angles))[:, 1]))
+        jumps.append(steps.max())
+        if jumps[-1] < 0.1:
+            return None
+        angles = np.linspace(angles[steps.argmax()], angles[steps.argmax() + 1], _PROBES)
+    sides = on_circle(plane, angles[[0, -1]])
+    # A ray that grazes the support loses its chord between two nodes, which is no true jump.
+    is_real = (
+        jumps[-1] > 0.9 * jumps[-2] and np.ptp(rays.refined().log_moment_rows(sides)[:, 1]) > 0.1
+    )
+    return sides[0] if is_real else None

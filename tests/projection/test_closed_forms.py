@@ -12,8 +12,8 @@ from scipy import integrate, stats
 from tolerances import assert_mean, assert_within_errors
 
 import gibbsprior as gp
+from gibbsprior.numerics.importance import error_of_mean
 from gibbsprior.projection.sources.convert import as_source
-from gibbsprior.projection.sources.weighing import error_of_mean
 
 GAUSSIAN_KL = {1: 0.0484172947, 2: 0.0652883442, 10: 0.0886712731, 100: 0.0957444426}
 LOC, SCALE = np.array([1.0, -2.0]), np.array([0.5, 3.0])
@@ -195,3 +195,11 @@ def test_scipy_mixtures_and_kernel_estimates(rng):
     parts = [stats.Normal(mu=1, sigma=2), stats.Normal()]
     mixture, x = stats.Mixture(parts, weights=[0.3, 0.7]), points[0]
     np.testing.assert_allclose(as_source(mixture).log_density(x[:, None]), mixture.logpdf(x))
+
+
+def test_von_mises_is_one_turn_about_its_mean():
+    P = stats.vonmises(2.0, loc=1.0)
+    prior = gp.project(P)
+    deviation = 2 * integrate.quad(lambda t: t * P.pdf(1 + t), 0, np.pi)[0]
+    assert prior.center == pytest.approx(1)
+    assert prior.gauges([[1 - deviation], [1 + deviation]]) == pytest.approx(1, rel=1e-4)

@@ -50,6 +50,7 @@ def test_a_convex_prior_exists_where_no_star_body_does():
     assert prior.gauges([[1.0, 0.0], [0.5, -0.5]]) == pytest.approx(1 / np.sqrt(2), rel=0.1)
 
 
+@pytest.mark.slow
 def test_above_the_plane_it_is_the_best_of_the_families(rng):
     parts = [stats.norm(0, scales) for scales in 0.1 + 0.9 * np.eye(3)]
     P = gp.sources.mix(np.ones(3), parts)

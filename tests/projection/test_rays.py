@@ -12,6 +12,8 @@ import gibbsprior as gp
 from gibbsprior.core.precision import to_jax
 from gibbsprior.gauges.rounding import gauges_and_gradients
 from gibbsprior.projection.sources.convert import as_source
+from gibbsprior.projection.sources.mode_search import distant_modes
+from gibbsprior.projection.sources.potential import as_potential
 
 BLOBS = [stats.multivariate_normal(m, s) for m, s in [([3, 0], 0.01), ([1, 0], 0.1), ([-1, 1], 1)]]
 WEIGHTS = np.array([0.2, 0.3, 0.5])
@@ -79,6 +81,7 @@ def test_a_scipy_density_with_no_closed_form(rng):
     assert_mean(prior.gauges(P.rvs((4096, 2), random_state=rng)), 2)
 
 
+@pytest.mark.slow
 def test_example_1_from_an_unnormalised_density_with_hidden_edges():
     def log_density(x):
         excess = (x @ x) ** 1.5 - (1 + 0.5 * x[0] / jnp.sqrt(x @ x)) ** 3
@@ -98,6 +101,7 @@ def test_example_1_from_an_unnormalised_density_with_hidden_edges():
     np.testing.assert_allclose(slopes, UNITS * gauges[:, None], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_an_unnormalised_density_in_50_ill_conditioned_dimensions(rng):
     factor = np.linalg.qr(rng.standard_normal((50, 50)))[0] * np.geomspace(1, 1e4, 50)
     whitener, mean = np.linalg.inv(factor), 100 * rng.standard_normal(50)
@@ -116,6 +120,7 @@ def test_an_unnormalised_density_in_50_ill_conditioned_dimensions(rng):
     assert_within_errors(kl.value, gp.kl_divergence(gaussian, exact).value, kl.stderr)
 
 
+@pytest.mark.slow
 def test_the_constant_counts_a_wide_component_under_a_narrow_one():
     def log_density(x):
         return jnp.logaddexp(*(jax.scipy.stats.norm.logpdf(x, 0, s).sum() for s in (0.1, 3)))
@@ -124,6 +129,7 @@ def test_the_constant_counts_a_wide_component_under_a_narrow_one():
     assert_within_errors(source.log_mass, np.log(2), source.normalizer_error)
 
 
+@pytest.mark.slow
 def test_the_tails_of_a_curved_density_are_reached():
     def log_density(x):
         normal = jax.scipy.stats.norm.logpdf
@@ -143,6 +149,7 @@ def test_the_tails_of_a_curved_density_are_reached():
 @pytest.mark.parametrize(
     ("dim", "others"), [(20, [(1000, 1)]), (3, [(50, 0.1), (-300, 2)])], ids=["wide", "narrow"]
 )
+@pytest.mark.slow
 def test_distant_modes_are_found(dim, others, rng):
     direction = stats.uniform_direction(dim).rvs(random_state=rng)
     parts = [(distance * direction, sd) for distance, sd in [(0, 1), *others]]
@@ -178,6 +185,7 @@ def test_a_broken_condition_is_named(P, options, message):
         gp.project(P, **options)
 
 
+@pytest.mark.slow
 def test_a_log_density_is_read_when_it_is_given():
     sizes = {"sd": 1.0}
 
@@ -191,3 +199,38 @@ def test_a_log_density_is_read_when_it_is_given():
     assert_within_errors(second.log_mass - first.log_mass, np.log(5), 2 * first.normalizer_error)
     point = jnp.array([2.0, 0, 0])
     assert first.point_log_density(point) == pytest.approx(-2 - first.log_mass, abs=1e-5)
+
+
+def two_gaussians(mean):
+    def log_density(x):
+        return jnp.logaddexp(-x @ x / 2, -((x - mean) ** 2).sum() / 0.18 - len(x) * np.log(0.3))
+
+    return log_density
+
+
+@pytest.mark.parametrize("dim", [8, 40])
+@pytest.mark.slow
+def test_a_narrow_mode_is_found(dim, rng):
+    mean = 5 * stats.uniform_direction(dim).rvs(random_state=rng)
+    source = as_source(two_gaussians(mean), dim)
+    assert_within_errors(
+        source.log_mass, np.log(2) + dim / 2 * np.log(2 * np.pi), source.normalizer_error
+    )
+    # The share of a mode is a weighted mean of terms ±1/2, so its error is about the constant's.
+    assert_within_errors(source.location() @ mean / 25, 0.5, 2 * source.normalizer_error)
+
+
+@pytest.mark.slow
+def test_a_bound_that_rests_on_a_search_says_so():
+    posterior = gp.Posterior(gp.GibbsPrior(gp.LpBall(3, 2)), np.eye(3), np.zeros(3), 1.0)
+    bound = posterior.tv_bound(two_gaussians(np.full(3, 3.0)), draws=100)
+    assert "only the 2 modes that a search found" in str(bound)
+
+
+def test_rays_find_a_narrow_mode_whose_place_is_not_among_the_constants(rng):
+    mean = 5 * stats.uniform_direction(7).rvs(random_state=rng)
+    potential = as_potential(lambda x: two_gaussians(jnp.stack(mean.tolist()))(x), (7,))
+    assert not potential.trace(7)[1]
+    with jax.enable_x64(True):
+        modes = distant_modes(potential, np.zeros(7), np.sqrt(7) * np.eye(7), rng)
+    assert np.linalg.norm(modes - mean, axis=1).min() < 1e-3

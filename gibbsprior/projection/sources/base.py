@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import math
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,8 +15,7 @@ from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import BLOCK_ENTRIES, Array, in_float64, map_rows, to_jax
 from gibbsprior.operators.base import Operator
 
-if TYPE_CHECKING:
-    from gibbsprior.projection.sources.rays import Rays
+_BLOCK = 256
 
 Box = tuple[np.ndarray, np.ndarray]
 """The lower and upper limits of each coordinate."""
@@ -40,6 +39,30 @@ class NoProjection(ValueError):
             "(as a Cauchy's are), so every fixed-scale Gibbs density is infinitely far from it. "
             'Use lighter tails, or fit(draws, scale="random").'
         )
+
+
+class Rays(eqx.Module):
+    """The integrals for n = d − 1, the density of directions, and n = d, which is ρ_P^(d+1)."""
+
+    @abc.abstractmethod
+    def log_moments(self, x: Array) -> Array:
+        """The two logs, for one x ≠ 0. Only the second may be differentiated."""
+
+    @property
+    def are_costly(self) -> bool:
+        """Whether each ray takes an adaptive quadrature."""
+        return False
+
+    def refined(self) -> Rays:
+        """These rays with a far finer search for narrow peaks, where they have such a search."""
+        return self
+
+    @in_float64
+    def log_moment_rows(self, x: np.ndarray) -> np.ndarray:
+        """``log_moments`` of each row, on NumPy float64, in blocks of one compiled size."""
+        blocks = np.resize(x, (max(-(-len(x) // _BLOCK), 1), _BLOCK, x.shape[1]))
+        rays = to_jax(self)
+        return np.concatenate([map_rows(rays.log_moments, block) for block in blocks])[: len(x)]
 
 
 class Source(eqx.Module):
@@ -83,6 +106,13 @@ class Source(eqx.Module):
         return 0
 
     @property
+    def caveat(self) -> str:
+        """The clause that ends the method of any result which rests on a search for modes."""
+        modes = "one mode" if self.modes_found == 1 else f"{self.modes_found} modes"
+        clause = f", assuming that the log density has only the {modes} that a search found"
+        return clause if self.modes_found else ""
+
+    @property
     def is_log_concave(self) -> bool:
         """Hook: True only if that is a theorem."""
         return False
@@ -117,11 +147,9 @@ class Source(eqx.Module):
         """Hook: log E exp(−‖forward(x) − y‖²/2), where there is a formula."""
         return None
 
-    def rays(self, center: np.ndarray) -> Rays:
-        """Hook: the integrals of this density along the rays from ``center``."""
-        from gibbsprior.projection.sources.survey import surveyed_rays
-
-        return surveyed_rays(self, center)
+    def special_rays(self, center: np.ndarray) -> Rays | None:
+        """Hook: the integrals along rays from ``center``, if they need no general quadrature."""
+        return None
 
     def log_density(self, x: np.ndarray) -> np.ndarray:
         """The log density along the last axis, on NumPy float64."""

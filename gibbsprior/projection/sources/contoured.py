@@ -12,9 +12,9 @@ from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array
 from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.operators.base import Scaling
-from gibbsprior.projection.sources.base import Box, Projection, Source, dilated_to_fit
+from gibbsprior.projection.sources.base import Box, Projection, Rays, Source, dilated_to_fit
 from gibbsprior.projection.sources.profiles import Flat, Profile
-from gibbsprior.projection.sources.rays import ContourRays, Rays
+from gibbsprior.projection.sources.rays import ContourRays
 
 
 class Contoured(Source):
@@ -84,9 +84,9 @@ class Contoured(Source):
         is_dilate = np.ptp(ratios) < 1e-9 * ratios.mean()
         return self.profile.mean() * ratios.mean() if is_dilate else None
 
-    def rays(self, center: np.ndarray) -> Rays:
+    def special_rays(self, center: np.ndarray) -> Rays | None:
         if not self.surrounds(center):
-            return super().rays(center)
+            return None
         return ContourRays(self.body, np.array(self.profile.log_moments()) - self.log_normalizer)
 
 

@@ -1,7 +1,5 @@
 """NumPyro distributions as sources. Batch axes count as independent coordinates."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Callable
@@ -20,8 +18,13 @@ from gibbsprior.core.precision import Array, in_float64, to_jax
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.projection.sources.base import Box, Source
 from gibbsprior.projection.sources.contoured import Contoured
-from gibbsprior.projection.sources.families import elliptical, independent_powers, require_dense
-from gibbsprior.projection.sources.gaussian import Gaussian, covariance_factor
+from gibbsprior.projection.sources.gaussian import (
+    Gaussian,
+    covariance_factor,
+    elliptical,
+    independent_powers,
+    require_dense,
+)
 from gibbsprior.projection.sources.mixture import mixture_of
 from gibbsprior.projection.sources.profiles import PowerLaw, Stretched
 

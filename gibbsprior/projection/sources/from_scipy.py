@@ -8,8 +8,12 @@ import numpy as np
 from scipy import stats
 
 from gibbsprior.projection.sources.base import Source
-from gibbsprior.projection.sources.families import elliptical, independent_powers, require_dense
-from gibbsprior.projection.sources.gaussian import covariance_factor
+from gibbsprior.projection.sources.gaussian import (
+    covariance_factor,
+    elliptical,
+    independent_powers,
+    require_dense,
+)
 from gibbsprior.projection.sources.mixture import mixture_of
 from gibbsprior.projection.sources.tabulated import tabulated
 
@@ -26,6 +30,9 @@ def scipy_source(P: Any, for_rays: bool = False) -> Source:
     if isinstance(P, stats.rv_continuous) and not P.numargs:
         P = P()
     kind = type(P).__name__
+    if isinstance(getattr(P, "dist", None), type(stats.vonmises)):
+        # SciPy repeats this density along the whole line. One turn about its mean is a density.
+        P = stats.vonmises_line(*P.args, **P.kwds)
     if kind == "rv_continuous_frozen":
         return _univariate(P, for_rays)
     if kind in _BY_CLASS:

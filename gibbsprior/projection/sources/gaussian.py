@@ -1,4 +1,4 @@
-"""Gaussian sources, for which nearly everything has a formula."""
+"""The Gaussian, for which nearly everything has a formula, and the other contoured families."""
 
 import math
 
@@ -7,12 +7,15 @@ import numpy as np
 from scipy import special
 
 from gibbsprior.bodies.base import Pullback, StarBody
+from gibbsprior.bodies.linear import Ellipsoid
+from gibbsprior.core.checks import positive, real_array, require_memory
 from gibbsprior.core.precision import Array
 from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.operators.base import Operator
-from gibbsprior.projection.sources.contoured import Contoured
-from gibbsprior.projection.sources.profiles import Stretched
-from gibbsprior.projection.sources.rays import GaussianRays, Rays
+from gibbsprior.projection.sources.base import Rays, Source
+from gibbsprior.projection.sources.contoured import Contoured, Cuboid, scaled_ball
+from gibbsprior.projection.sources.profiles import PowerLaw, Stretched
+from gibbsprior.projection.sources.rays import GaussianRays
 from gibbsprior.structure.groups import GroupSum
 
 
@@ -65,9 +68,9 @@ class Gaussian(Contoured):
         across = residual - along @ axes
         return -(across @ across + (along**2 / (1 + gains**2) + np.log1p(gains**2)).sum()) / 2
 
-    def rays(self, center: np.ndarray) -> Rays:
+    def special_rays(self, center: np.ndarray) -> Rays | None:
         if self.surrounds(center):
-            return super().rays(center)
+            return super().special_rays(center)
         offset = self.body.operator.apply_rows(self.center - center)
         return GaussianRays(self.body.operator, offset, self.log_normalizer)
 
@@ -100,3 +103,31 @@ def covariance_factor(covariance: np.ndarray) -> np.ndarray:
             "Theorem 3 needs a density, but this covariance is not positive definite, so the "
             "distribution lies in a subspace. Add a small multiple of the identity to it."
         ) from None
+
+
+def independent_powers(loc: np.ndarray, scale: np.ndarray, p: float) -> Source:
+    """The density ∝ exp(−Σ |z_i|^p / p) of z = (x − loc)/scale: Laplace, normal or uniform."""
+    loc = real_array("The distribution's location", loc)
+    scale = positive("The distribution's scale", scale, None)
+    if p == math.inf:
+        return Cuboid(loc, scale)
+    ball = scaled_ball(scale, p)
+    return Gaussian(ball, loc) if p == 2 else Contoured(ball, Stretched(loc.size, p), loc)
+
+
+def require_dense(dim: int) -> None:
+    """Refuse, before building it, a scale matrix whose factors would not fit in memory."""
+    remedy = "Give independent coordinates as Normal or Laplace, or use fit on its draws."
+    require_memory(
+        f"The dense matrices of this distribution of {dim:,} entries", (4, dim, dim), remedy
+    )
+
+
+def elliptical(loc: np.ndarray, factor: np.ndarray, df: float = math.inf) -> Source:
+    """The Gaussian, or Student's t, whose scale matrix is factor·factorᵀ."""
+    loc = real_array("The distribution's location", loc)
+    factor = real_array("The factor of the covariance, which must be positive definite,", factor)
+    if df == math.inf:
+        return Gaussian(Ellipsoid(factor), loc)
+    df = float(positive("The degrees of freedom", df))
+    return Contoured(Ellipsoid(factor * math.sqrt(df)), PowerLaw(loc.size, 2.0, df), loc)

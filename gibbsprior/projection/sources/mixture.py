@@ -11,8 +11,9 @@ from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.radial import RadialMean
 from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
-from gibbsprior.projection.sources.base import Projection, Source, dilated_by_volume
-from gibbsprior.projection.sources.rays import MixedRays, Rays, over_parts
+from gibbsprior.projection.sources.base import Projection, Rays, Source, dilated_by_volume
+from gibbsprior.projection.sources.quadrature import rays_of
+from gibbsprior.projection.sources.rays import MixedRays, over_parts
 
 
 class Mixture(Source):
@@ -77,19 +78,15 @@ class Mixture(Source):
         return dilated_by_volume(body, body.log_volume(seed), method)
 
     def closed_cross_gauge(self, body: StarBody, center: np.ndarray) -> float | None:
-        means = []
-        for part in self.parts:
-            if (mean := part.closed_cross_gauge(body, center)) is None:
-                return None
-            means.append(mean)
-        return float(np.exp(self.log_weights) @ means)
+        means = [part.closed_cross_gauge(body, center) for part in self.parts]
+        return None if None in means else float(np.exp(self.log_weights) @ means)
 
     def closed_log_evidence(self, forward: Operator, y: np.ndarray) -> float | None:
         logs = [part.closed_log_evidence(forward, y) for part in self.parts]
         return None if None in logs else special.logsumexp(self.log_weights + logs)
 
-    def rays(self, center: np.ndarray) -> Rays:
-        return MixedRays(tuple(part.rays(center) for part in self.parts), self.log_weights)
+    def special_rays(self, center: np.ndarray) -> Rays:
+        return MixedRays(tuple(rays_of(part, center) for part in self.parts), self.log_weights)
 
 
 def mixture_of(weights: np.ndarray, parts: Sequence[Source]) -> Source:

@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
 from gibbsprior.core.precision import Array, map_rows
 from gibbsprior.operators.detach import call_detached
@@ -29,6 +30,16 @@ class Potential(eqx.Module):
         flat = x.reshape(-1, x.shape[-1])
         padded = flat if len(flat) >= _BLOCK else np.resize(flat, (_BLOCK, x.shape[-1]))
         return map_rows(self, padded)[: len(flat)].reshape(x.shape[:-1])
+
+    def trace(self, dim: int) -> tuple[str, list[np.ndarray]]:
+        """The function's program, and the arrays that it reads from outside itself."""
+        program = jax.make_jaxpr(self.function)(np.zeros(dim))
+        return str(program), _constants(program)
+
+
+def _constants(program: ClosedJaxpr) -> list[np.ndarray]:
+    inner = [p for e in program.eqns for p in e.params.values() if isinstance(p, ClosedJaxpr)]
+    return [*map(np.asarray, program.consts), *(c for p in inner for c in _constants(p))]
 
 
 def as_potential(function: Callable[[Array], Array], shape: tuple[int, ...]) -> Potential:

@@ -75,6 +75,7 @@ class Flat(Profile):
     """ψ = 1 up to t = 1: the uniform density on the body."""
 
     is_continuous = False
+    is_log_concave = True
 
     def log_value(self, t: Array) -> Array:
         return jnp.where(t <= 1, 0.0, -jnp.inf)
@@ -87,10 +88,6 @@ class Flat(Profile):
 
     def draw(self, key: Array, count: int) -> Array:
         return jnp.exp(-jax.random.exponential(key, (count,)) / self.dim)
-
-    @property
-    def is_log_concave(self) -> bool:
-        return True
 
 
 class PowerLaw(Profile):

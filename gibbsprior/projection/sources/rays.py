@@ -1,11 +1,8 @@
 """The integrals ∫ r^n p(c + r·x) dr of a density along the rays from a centre c."""
 
-from __future__ import annotations
-
-import abc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TypeVar
 
 import equinox as eqx
 import jax
@@ -15,41 +12,17 @@ from jax.custom_batching import sequential_vmap
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.lp import lp_norm
-from gibbsprior.core.precision import Array, in_float64, map_rows, to_jax
+from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.numerics import panels
 from gibbsprior.operators.base import Operator
-from gibbsprior.projection.sources.base import Source
+from gibbsprior.projection.sources.base import Rays, Source
 
-_BLOCK = 256
+Part = TypeVar("Part")
 
 # Nodes in standard deviations of log r from the peak. They spread out towards the slow left tail.
 _STEPS = np.linspace(-14, 9, 70)
 _OFFSETS = _STEPS - np.exp(-(_STEPS + 3) / 2.2)
 _LOG_WIDTHS = np.log((1 + np.exp(-(_STEPS + 3) / 2.2) / 2.2) * (_STEPS[1] - _STEPS[0]))
-
-
-class Rays(eqx.Module):
-    """The integrals for n = d − 1, the density of directions, and n = d, which is ρ_P^(d+1)."""
-
-    @abc.abstractmethod
-    def log_moments(self, x: Array) -> Array:
-        """The two logs, for one x ≠ 0. Only the second may be differentiated."""
-
-    @property
-    def are_costly(self) -> bool:
-        """Whether each ray takes an adaptive quadrature."""
-        return False
-
-    def refined(self) -> Rays:
-        """These rays with a far finer search for narrow peaks, where they have such a search."""
-        return self
-
-    @in_float64
-    def log_moment_rows(self, x: np.ndarray) -> np.ndarray:
-        """``log_moments`` of each row, on NumPy float64, in blocks of one compiled size."""
-        blocks = np.resize(x, (max(-(-len(x) // _BLOCK), 1), _BLOCK, x.shape[1]))
-        rays = to_jax(self)
-        return np.concatenate([map_rows(rays.log_moments, block) for block in blocks])[: len(x)]
 
 
 def _powers(x: Array) -> np.ndarray:
@@ -88,9 +61,9 @@ class GaussianRays(Rays):
         return jax.nn.logsumexp(logs, axis=1) + constant - _powers(x) * jnp.log(length)
 
 
-def over_parts(function: Callable[[Any, Array], Array], parts: Sequence[Any]) -> Array:
+def over_parts(function: Callable[[Part, Array], Array], parts: Sequence[Part]) -> Array:
     """Stack ``function(part, index)``, tracing it once for each group of parts of one form."""
-    groups: dict[Any, list[int]] = {}
+    groups: dict[object, list[int]] = {}
     for index, part in enumerate(parts):
         leaves, form = jax.tree.flatten(part)
         groups.setdefault((form, tuple(map(jnp.shape, leaves))), []).append(index)
@@ -158,7 +131,7 @@ class NumericRays(Rays):
     def _box_gauge(self, x: Array) -> Array:
         return (x / self.limits).max()
 
-    def _log_integrand(self, u: Array, s: Array) -> Array:
+    def _log_integrand(self, u: Array, s: jax.Array) -> jax.Array:
         return (len(u) + 1) * s + self.source.point_log_density(self.center + jnp.exp(s) * u)
 
     def _integrate(self, x: Array) -> tuple[Array, panels.Integral, Array]:

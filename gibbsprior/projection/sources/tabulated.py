@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +13,7 @@ import numpy as np
 from gibbsprior.core.checks import require_memory
 from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.projection.sources.base import Box, Source
-from gibbsprior.projection.sources.survey import require_ray_dimension
+from gibbsprior.projection.sources.quadrature import require_ray_dimension
 
 _KNOTS, _STEP = np.linspace(-24, 24, 2**15 + 1, retstep=True)
 _FLOOR = -1e30
@@ -26,7 +27,7 @@ class Axis(eqx.Module):
     middle: np.ndarray
     width: np.ndarray
 
-    def _ends(self, xp: Any) -> tuple[Array, Array, Array, Array]:
+    def _ends(self, xp: ModuleType) -> tuple[Array, Array, Array, Array]:
         below, above = xp.isfinite(self.lower), xp.isfinite(self.upper)
         lower = xp.where(below, self.lower, self.middle - 1)
         return below, above, lower, xp.where(above, self.upper, self.middle + 1)
@@ -39,7 +40,7 @@ class Axis(eqx.Module):
         free = (x - self.middle) / self.width
         return jnp.arcsinh(jnp.where(below | above, jnp.log(rise / fall) / self.width, free))
 
-    def point(self, z: Array, xp: Any) -> Array:
+    def point(self, z: Array, xp: ModuleType) -> Array:
         """The inverse of ``position``."""
         below, above, lower, upper = self._ends(xp)
         free = self.width * xp.sinh(z)
@@ -62,6 +63,7 @@ class Tabulated(Source):
     log_concave: bool = eqx.field(static=True)
 
     tolerance = 1e-5
+    is_continuous = True
 
     def point_log_density(self, x: Array) -> Array:
         inside = (x > self.axis.lower) & (x < self.axis.upper)
@@ -80,7 +82,7 @@ class Tabulated(Source):
     def sample(self, count: int, seed: int) -> np.ndarray:
         rng = np.random.default_rng(seed)
         places = [np.interp(rng.uniform(size=count), levels, _KNOTS) for levels in self.cumulative]
-        return self.axis.point(np.transpose(places), np)
+        return np.asarray(self.axis.point(np.transpose(places), np))
 
     def known_mean(self) -> np.ndarray:
         return self.mean
@@ -88,10 +90,6 @@ class Tabulated(Source):
     @property
     def is_log_concave(self) -> bool:
         return self.log_concave
-
-    @property
-    def is_continuous(self) -> bool:
-        return True
 
     def box(self) -> Box | None:
         limits = self.axis.lower, self.axis.upper

@@ -1,16 +1,17 @@
 """The search for the modes of an unnormalised density."""
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.core.precision import BLOCK_ENTRIES, Array, to_jax, to_numpy
 from gibbsprior.numerics.bfgs import minimize
 from gibbsprior.projection.sources.potential import Potential
-from gibbsprior.projection.sources.survey import radii
+from gibbsprior.projection.sources.quadrature import radii
 
 _STARTS = 48
 _FARTHEST = 1e5
-_SHELLS = 256
+_SHELLS = 64
 _NEGLIGIBLE = 20.0
 
 
@@ -22,7 +23,7 @@ def not_integrable() -> ValueError:
     )
 
 
-def first_peaks(potential: Potential, dim: int, rng: np.random.Generator) -> np.ndarray:
+def first_modes(potential: Potential, dim: int, rng: np.random.Generator) -> np.ndarray:
     """Local minima of the potential, lowest first, from starts at every scale about the origin."""
     scales = np.geomspace(1e-24, 1e24, 97)[:, None, None]
     count = 4096 if dim <= 3 else 128
@@ -41,53 +42,58 @@ def first_peaks(potential: Potential, dim: int, rng: np.random.Generator) -> np.
     ranks = np.argsort(-mass)[: 8 * count]
     chosen = np.geomspace(1, len(ranks), _STARTS).astype(int) - 1
     starts = points[ranks[np.minimum(np.maximum(chosen, np.arange(_STARTS)), len(ranks) - 1)]]
-    return _peaks_from(potential, starts)[0]
+    return _descend_from(potential, starts)[0]
 
 
-def distant_peaks(
-    potential: Potential, peak: np.ndarray, factor: np.ndarray, rng: np.random.Generator
+def distant_modes(
+    potential: Potential, mode: np.ndarray, factor: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Local minima that may hold mass, outside the basin peak + factor·B that is known.
+    """Local minima that may hold mass, outside the basin mode + factor·B that is known.
 
     A mode that is as wide as the known one draws half of all far starts. A narrower one draws only
-    those near it, and shows as a dip of the potential along a ray from the known peak.
+    those near it. It shows as a dip of the potential along a ray from the known mode, but in many
+    dimensions few rays meet it. Its place is then usually among the function's own constants.
     """
-    dim = len(peak)
+    dim = len(mode)
     far = np.geomspace(3, _FARTHEST, _STARTS // 2)[:, None]
     far = far * _unit(rng.standard_normal((len(far), dim)))
-    offsets = np.concatenate([far, -far, _spread_out(_dips(potential, peak, factor, rng))])
-    starts = peak + offsets @ factor.T
+    dips = _farthest_points(_minima_along_rays(potential, mode, factor, rng))
+    arrays = [c.reshape(-1, dim) for c in potential.trace(dim)[1] if c.size % dim == 0]
+    constants = np.concatenate([np.empty((0, dim)), *arrays])[:4096]
+    constants = constants[np.argsort(potential.rows(constants))[:_STARTS]]
+    starts = np.r_[mode + np.r_[far, -far, dips] @ factor.T, constants]
     starts = starts[np.isfinite(potential.rows(starts))]
     if not len(starts):
         return starts
-    peaks, heights = _peaks_from(potential, starts)
+    modes, heights = _descend_from(potential, starts)
     # A separate mode is no wider than its distance, which limits its mass.
-    distances = radii(peaks - peak, factor)
-    return peaks[heights - potential.rows(peak) < dim * np.log1p(distances) + _NEGLIGIBLE]
+    distances = radii(modes - mode, factor)
+    return modes[heights - potential.rows(mode) < dim * np.log1p(distances) + _NEGLIGIBLE]
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
 
 
-def _dips(
-    potential: Potential, peak: np.ndarray, factor: np.ndarray, rng: np.random.Generator
+def _minima_along_rays(
+    potential: Potential, mode: np.ndarray, factor: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Local minima along rays, in units of ``factor``. The rays include the axes and diagonal."""
-    dim = len(peak)
+    dim = len(mode)
     natural = np.linalg.solve(factor, np.c_[np.eye(dim), np.ones(dim)]).T
-    units = _unit(np.r_[natural, -natural, rng.standard_normal((min(16384 // dim, 4096), dim))])
+    random = rng.standard_normal((min(2**18 // dim, 2**15), dim))
+    units = _unit(np.r_[np.tile(np.r_[natural, -natural], (4, 1)), random])
     found = []
     for block in np.array_split(units, -(-units.size * _SHELLS // BLOCK_ENTRIES)):
         lengths = _FARTHEST ** ((np.arange(_SHELLS) + rng.uniform(size=(len(block), 1))) / _SHELLS)
-        values = potential.rows(peak + lengths[..., None] * (block @ factor.T)[:, None])
+        values = potential.rows(mode + lengths[..., None] * (block @ factor.T)[:, None])
         before, here, after = values[:, :-2], values[:, 1:-1], values[:, 2:]
         ray, place = np.nonzero((here < before) & (here <= after))
         found.append(lengths[ray, place + 1, None] * block[ray])
     return np.concatenate(found)
 
 
-def _spread_out(offsets: np.ndarray) -> np.ndarray:
+def _farthest_points(offsets: np.ndarray) -> np.ndarray:
     """Some rows that lie far apart for their size, so that no one mode takes every start."""
     sizes, gaps, chosen = np.linalg.norm(offsets, axis=1), np.full(len(offsets), np.inf), []
     for _ in range(min(_STARTS, len(offsets))):
@@ -97,17 +103,17 @@ def _spread_out(offsets: np.ndarray) -> np.ndarray:
     return offsets[chosen]
 
 
-def _peaks_from(potential: Potential, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _descend_from(potential: Potential, starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where each start descends to, and the potential there, lowest first."""
     ends = [to_numpy(_descend(potential, to_jax(start))) for start in starts]
-    peaks, heights = map(np.array, zip(*ends, strict=True))
-    if not np.isfinite(peaks).all() or heights.min() < -1e100:
+    modes, heights = map(np.array, zip(*ends, strict=True))
+    if not np.isfinite(modes).all() or heights.min() < -1e100:
         raise not_integrable()
-    return peaks[np.argsort(heights)], np.sort(heights)
+    return modes[np.argsort(heights)], np.sort(heights)
 
 
 @eqx.filter_jit
 def _descend(potential: Potential, start: Array) -> tuple[Array, Array]:
-    size = abs(start).max()
+    size = jnp.where(start.any(), jnp.abs(start).max(), 1)
     z, value, _ = minimize(lambda z: potential(size * z), start / size)
     return size * z, value

@@ -1,14 +1,15 @@
-"""Fit the quadrature along rays to a source, and check the conditions of Theorem 3."""
+"""Fit the quadrature to a source: along each ray and, in the plane, over the directions."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from gibbsprior.core.precision import BLOCK_ENTRIES
 from gibbsprior.gauges.rounding import DENSE_LIMIT
-from gibbsprior.projection.sources.base import NoProjection, Source
-from gibbsprior.projection.sources.rays import NumericRays, Rays
+from gibbsprior.projection.sources.base import NoProjection, Rays, Source
+from gibbsprior.projection.sources.rays import NumericRays
 
 _FARTHEST = 30.0
 _PANELS = (12, 48, 192, 768)
@@ -35,7 +36,7 @@ def radii(rows: np.ndarray, factor: np.ndarray) -> np.ndarray:
     return np.linalg.norm(np.linalg.solve(factor, rows.T), axis=0)
 
 
-def spread_factor(offsets: np.ndarray) -> np.ndarray:
+def scatter_factor(offsets: np.ndarray) -> np.ndarray:
     """F such that the rows lie around F·(the unit sphere), however heavy their tails."""
     factor = np.diag(abs(offsets).mean(axis=0))
     for _ in range(4):
@@ -46,10 +47,12 @@ def spread_factor(offsets: np.ndarray) -> np.ndarray:
     return factor * np.median(radii(offsets, factor))
 
 
-def surveyed_rays(source: Source, center: np.ndarray) -> NumericRays:
-    """Quadrature whose first panels are fine enough to find the peaks in which draws lie."""
+def rays_of(source: Source, center: np.ndarray) -> Rays:
+    """The source's own rays, or a quadrature fine enough to find the peaks in which draws lie."""
+    if (special_rays := source.special_rays(center)) is not None:
+        return special_rays
     offsets = offsets_from(source, center)
-    factor = spread_factor(offsets)
+    factor = scatter_factor(offsets)
     whitener = np.linalg.inv(factor)
     probes = offsets[:_PROBES]
     _require_decay(source, center, probes, factor)
@@ -118,58 +121,49 @@ def _require_decay(
     if diverges.any():
         raise NoProjection(
             "Theorem 3 needs ρ_P finite and continuous, but ∫ r^d p(ru) dr diverges along "
-            f"{_direction(rows[diverges][0])}, so the best body is unbounded. Independent Student "
+            f"{direction(rows[diverges][0])}, so the best body is unbounded. Independent Student "
             "coordinates need more degrees of freedom than dimensions. Use convex=True, or fit."
         )
 
 
-def require_star_body(source: Source, rays: Rays, offsets: np.ndarray) -> None:
-    """Refuse rays on which ρ_P is found to vanish or to jump. A search can miss either."""
-    dim, rng = source.dim, np.random.default_rng(0)
-    factor = spread_factor(offsets)
-    planes = np.eye(2)[None] if dim == 2 else rng.standard_normal((4 * (dim > 2), 2, dim))
-    planes = planes @ factor.T if dim > 1 else planes
-    turns = np.linspace(0, 2 * np.pi, _PROBES) + 0.1
-    circles = [_on_circle(plane, turns) for plane in planes]
-    rows = np.concatenate([-offsets[:_PROBES], np.eye(dim), -np.eye(dim), *circles])
-    empty = ~np.isfinite(rays.log_moment_rows(rows)[:, 1])
-    if empty.any():
-        raise NoProjection(
-            "Theorem 3 needs ρ_P positive, but this distribution has no mass in the direction "
-            f"{_direction(rows[empty][0])} from the centre. Choose a centre inside its support."
-        )
-    if source.is_continuous or source.is_log_concave:
-        return
-    for plane in planes:
-        if (row := _jump_on(rays, plane, turns)) is not None:
-            raise NoProjection(
-                "Theorem 3 needs ρ_P continuous, but it jumps in the direction "
-                f"{_direction(row)}: an edge of the density lies along a ray from the centre. "
-                "Choose another centre, or use convex=True."
-            )
+def direction(row: np.ndarray) -> str:
+    """A vector's direction, for an error message."""
+    unit = row / np.linalg.norm(row) + 0.0
+    return np.array2string(unit, precision=3, suppress_small=True, threshold=8)
 
 
-def _jump_on(rays: Rays, plane: np.ndarray, angles: np.ndarray) -> np.ndarray | None:
-    """A direction where the largest step on a circle survives magnification."""
-    jumps = []
-    for _ in range(4):
-        steps = abs(np.diff(rays.log_moment_rows(_on_circle(plane, angles))[:, 1]))
-        jumps.append(steps.max())
-        if jumps[-1] < 0.1:
-            return None
-        angles = np.linspace(angles[steps.argmax()], angles[steps.argmax() + 1], _PROBES)
-    sides = _on_circle(plane, angles[[0, -1]])
-    # A ray that grazes the support loses its chord between two nodes, which is no true jump.
-    is_real = (
-        jumps[-1] > 0.9 * jumps[-2] and np.ptp(rays.refined().log_moment_rows(sides)[:, 1]) > 0.1
-    )
-    return sides[0] if is_real else None
+class AngularGrid(NamedTuple):
+    """Rays x with their two integrals, weighted so that sums over them are integrals over R^d.
+
+    ``totals`` are the mass and vol(L_P); ``error`` is their relative change from half the rays.
+    """
+
+    points: np.ndarray
+    moments: np.ndarray
+    totals: np.ndarray
+    error: float
 
 
-def _on_circle(plane: np.ndarray, angles: np.ndarray) -> np.ndarray:
+def on_circle(plane: np.ndarray, angles: np.ndarray) -> np.ndarray:
+    """Points on the ellipse that has the two rows of ``plane`` as conjugate radii."""
     return np.stack([np.cos(angles), np.sin(angles)], axis=1) @ plane
 
 
-def _direction(row: np.ndarray) -> str:
-    unit = row / np.linalg.norm(row) + 0.0
-    return np.array2string(unit, precision=3, suppress_small=True, threshold=8)
+def angular_grid(rays: Rays, factor: np.ndarray, least_mass: float) -> AngularGrid:
+    """The trapezoid rule around the ellipse factor·B (two points on a line), doubled to converge.
+
+    A grid that holds less than ``least_mass`` has missed a spike, and is refined.
+    """
+    dim, weight = len(factor), abs(np.linalg.det(factor))
+    points, logs = np.empty((0, dim)), np.empty((0, 2))
+    totals, angles = np.full(2, np.inf), np.arange(512) * 2 * np.pi / 512
+    while len(points) < 2**14:
+        new = on_circle(factor.T, angles) if dim == 2 else np.r_[factor, -factor]
+        points, logs = np.r_[points, new], np.r_[logs, rays.log_moment_rows(new)]
+        log_weight = np.log(weight * (2 * np.pi if dim == 2 else 2) / len(points))
+        sums = np.exp(logs * [1, dim / (dim + 1)] + log_weight).sum(axis=0) / [1, dim]
+        change, totals = abs(totals / sums - 1).max(), sums
+        if change < 1e-7 and (totals[0] > least_mass or dim == 1):
+            break
+        angles = (np.arange(len(points)) + 0.5) * 2 * np.pi / len(points)
+    return AngularGrid(points, np.exp(logs + log_weight), totals, max(change, 1e-9))
