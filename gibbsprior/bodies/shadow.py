@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.hull import Cones, triangulate
-from gibbsprior.bodies.programs import Program
+from gibbsprior.bodies.programs import Program, Solution
 from gibbsprior.core.checks import is_traced
 from gibbsprior.core.precision import Array
 from gibbsprior.core.verdict import Verdict
@@ -47,16 +47,20 @@ class Shadow(Triangulated):
     def dim(self) -> int:
         return len(self.Q)
 
-    def point_gauge(self, x: Array) -> Array:
-        # No derivative passes through the solver.
-        Q, point = jax.lax.stop_gradient((jnp.asarray(self.Q, dtype=x.dtype), x))
-        size = jnp.abs(point).max()
-        value, z, y = self.program.solve(Q, jnp.where(size == 0, 1, point / size))
+    def solve(self, x: Array) -> Solution:
+        """The solution for one point, as constants: no derivative passes through the solver."""
+        Q, x = jax.lax.stop_gradient((jnp.asarray(self.Q, dtype=x.dtype), x))
+        size = jnp.abs(x).max()
+        value, z, y = self.program.solve(Q, jnp.where(size == 0, 1, x / size))
         # The solver's last steps are ill-conditioned, so restore Qz = x.
-        z = size * z + (point - Q @ (size * z)) @ Q
+        z = size * z
+        return Solution(size * value, z + (x - Q @ z) @ Q, jnp.where(size == 0, 0, y))
+
+    def point_gauge(self, x: Array) -> Array:
+        value, z, y = self.solve(x)
         # The Lagrangian has the gauge's derivatives in both x and Q.
-        slack = jnp.where(size == 0, 0, y) @ (x - self.Q @ z)
-        return size * value + (slack - jax.lax.stop_gradient(slack))
+        slack = y @ (x - self.Q @ z)
+        return value + (slack - jax.lax.stop_gradient(slack))
 
     def decide_convexity(self, seed: int) -> Verdict:
         return Verdict(True, True, "the body is a linear image of a convex body")

@@ -17,6 +17,7 @@ def example_3(epsilon):
     return gp.CustomBody(lambda x: example_3_gauge(x, epsilon), 2)
 
 
+@pytest.mark.slow
 def test_example_3_turns_convex_at_the_golden_section():
     threshold = gp.geometry.convexity_threshold(example_3, 0.3, 0.45)
     assert threshold.value == pytest.approx((3 - math.sqrt(5)) / 2, abs=1e-7)

@@ -28,6 +28,7 @@ def tied_log_volume(n):
     return math.log(math.comb(2 * n, n) / (2**n * math.factorial(n)))
 
 
+@pytest.mark.slow
 def test_annealed_volume_is_accurate_and_its_error_is_honest():
     assert tied_log_volume(20) == pytest.approx(-30.5491533, abs=1e-7)
     body = gp.CustomBody(tied_gauge, 20)
@@ -58,6 +59,7 @@ def test_annealing_reaches_a_narrow_target_behind_a_wall(rng):
     assert_within_errors(ratio.value, np.log(widths).sum() - math.log(2), ratio.stderr)
 
 
+@pytest.mark.slow
 def test_markov_draws_work_under_predictive():
     prior = gp.GibbsPrior(gp.CustomBody(lambda x: abs(x[0]) / 1e3 + 1e3 * abs(x[1:]).sum(), 3))
     model = numpyro.infer.Predictive(
@@ -66,12 +68,14 @@ def test_markov_draws_work_under_predictive():
     assert_mean(abs(model(jax.random.key(0))["x"]), [1e3, 1e-3, 1e-3])
 
 
+@pytest.mark.slow
 def test_markov_draws_of_a_traced_body_in_float32():
     body = gp.LinearImage(gp.LpBall(3, 1), np.diag([1e-4, 1, 1e4]))
     draws = eqx.filter_jit(markov_draws)(to_jax(body), jax.random.key(0), 1000)
     assert_mean(abs(draws), [1e-4, 1, 1e4])
 
 
+@pytest.mark.slow
 def test_a_union_of_markov_parts_weighs_them_and_compiles_once(caplog):
     sizes = np.array([[1e6, 1, 1, 1], [1, 3e6, 1, 1]])
     parts = [gp.LinearImage(gp.SchattenBall((2, 2), 1), np.diag(axes)) for axes in sizes]

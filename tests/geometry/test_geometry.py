@@ -14,6 +14,7 @@ def turned(body):
     return gp.LinearImage(body, turn), turn
 
 
+@pytest.mark.slow
 def test_extremes_of_a_turned_cross_polytope(rng):
     (body, turn), u = turned(gp.LpBall(12, 1)), rng.standard_normal((3, 12))
     support = geometry.support(body, u)
@@ -35,18 +36,21 @@ def test_extremes_of_an_ellipsoid_are_exact():
     assert not any(result.stderr for result in results)
 
 
+@pytest.mark.slow
 def test_the_kernel_of_a_cross_is_cut_by_the_tangents_at_its_corners():
     cross = gp.Union([gp.Ellipsoid(np.diag([3, 1])), gp.Ellipsoid(np.diag([1, 3]))])
     expected = math.sqrt((1 + 1 / 9) / (1 + 1 / 81))
     assert geometry.kernel_radius(cross).value == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_cusp_leaves_no_kernel():
     radius = geometry.kernel_radius(turned(gp.LpBall(2, 0.9))[0])
     assert radius.value == 0
     assert "cusp" in radius.method
 
 
+@pytest.mark.slow
 def test_closed_radii_agree_with_the_search():
     body = gp.LpBall(12, 1).dilate(2)
     for radius in (geometry.inner_radius, geometry.outer_radius):
@@ -54,6 +58,7 @@ def test_closed_radii_agree_with_the_search():
         assert radius(body).value == pytest.approx(2 * radius(turned(body.body)[0]).value)
 
 
+@pytest.mark.slow
 def test_the_two_distances_differ():
     diamond = gp.LinearImage(gp.LpBall(2, 1), np.diag([4.0, 1.0]))
     thin = gp.LinearImage(gp.LpBall(2, 1), np.diag([4.0, 0.01]))

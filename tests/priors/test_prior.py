@@ -42,6 +42,7 @@ def test_log_prob_follows_the_callers_precision_with_extreme_axes():
         assert float(prior.log_prob(x)) == pytest.approx(expected, rel=1e-14)
 
 
+@pytest.mark.slow
 def test_a_random_scale_is_normalised_and_drawn_from():
     prior = gp.GibbsPrior(gp.LpBall(2, 2), scale=gp.RandomScale(8, 3))
     assert Plane(prior, lambda x: 0, [(-25, 25)] * 2, 1000).log_mass == pytest.approx(0, abs=1e-3)
@@ -82,6 +83,7 @@ def test_plate_and_predictive():
     assert_mean((x[:, 0] - LAPLACE.center) * (x[:, 1] - LAPLACE.center), 0)
 
 
+@pytest.mark.slow
 def test_nuts_and_svi_learn_a_traced_dilate(rng):
     data = rng.laplace(0, 3, (10, 4))
 

@@ -2,9 +2,11 @@
 
 import jax
 import numpy as np
+import pytest
 from scipy import stats
 from tolerances import assert_follows, assert_mean
 
+from gibbsprior.numerics.gamma import gamma_draws
 from gibbsprior.samplers.gibbs import variates
 
 SHAPES = np.array([0.25, 1, 3.5, 1e6])
@@ -26,3 +28,10 @@ def test_each_follows_its_law(x64):
     assert_follows(1 / variances, stats.invgauss(1 / 0.7).cdf)
     assert_follows(normals, stats.norm.cdf)
     assert_mean(normals[:, None] * (gammas - SHAPES), 0)
+
+
+@pytest.mark.parametrize("a", [0.01, 20.0])
+def test_an_array_of_gamma_draws_in_float32(a):
+    draws = np.asarray(gamma_draws(jax.random.key(0), a, (50_000,)))
+    assert draws.min() > 0
+    assert_follows(draws, stats.gamma(a + 1).cdf)
