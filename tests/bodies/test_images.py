@@ -32,6 +32,7 @@ def singular_values(s):
     return np.linalg.svd(s.reshape(-1, 3, 3), compute_uv=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("inner", "dual_norm"),
     [
@@ -55,6 +56,7 @@ def test_primal_and_dual_certify_the_gauge(inner, dual_norm, rng):
     np.testing.assert_allclose((x * y).sum(axis=1) / dual_norm(y @ M), value, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_large_batches_of_gauges_that_call_lapack_do_not_deadlock():
     script = """
 import numpy as np, gibbsprior as gp

@@ -60,6 +60,19 @@ BODIES = {
         2,
     ),
 }
+# The laws of one body share their compilations, so a body is slow or quick as a whole.
+QUICK = {
+    "l0.7",
+    "ellipsoid of condition 1e8",
+    "tall ellipsoid",
+    "image of l1",
+    "dictionary",
+    "polytope",
+    "groups",
+    "total variation on a line",
+    "wavelet",
+    "stationary",
+}
 
 
 @functools.cache
@@ -68,7 +81,10 @@ def body_named(name):
 
 
 @pytest.mark.parametrize("law", LAWS)
-@pytest.mark.parametrize("name", BODIES)
+@pytest.mark.parametrize(
+    "name",
+    [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in BODIES],
+)
 def test_law(name, law):
     law(body_named(name))
 
