@@ -16,7 +16,9 @@ _FILES = """\
 Arrays are read from .csv, .tsv, .txt, .npy, .npz and .mat files, and from images. A table holds
 one signal in each row. Options follow the name after a colon: data.mat:X picks a variable;
 data.csv:transpose reads one signal from each column; data.csv:header and data.csv:labels skip a
-first row or column of numbers. Columns with the same names in two files are matched by name."""
+first row or column of numbers, and labels=N the first N columns; lines=FIRST-LAST reads only those
+lines; gaps takes empty lines for missing values; decimal-comma and decimal-point set the decimal
+mark. Columns with the same names in two files are matched by name, unless you add by-position."""
 _MISTAKES = (ValueError, TypeError, OSError, ModuleNotFoundError, FloatingPointError, MemoryError)
 
 

@@ -8,6 +8,14 @@ import numpy as np
 Names = Sequence[str] | None
 
 
+def _key(name: str) -> str:
+    """A name without its letter case, or a number in one spelling, so that 400.0 is 400."""
+    try:
+        return repr(float(name.replace(",", ".")))
+    except ValueError:
+        return name.strip().casefold()
+
+
 @dataclass
 class Order:
     """The order of a signal's or a measurement's entries. The first file to name them sets it."""
@@ -21,7 +29,7 @@ class Order:
             self.names, self.origin = names, origin
         if names is None or self.names is None or len(names) != len(self.names):
             return slice(None)
-        wanted, given = ([name.casefold() for name in row] for row in (self.names, names))
+        wanted, given = ([_key(name) for name in row] for row in (self.names, names))
         if len(set(wanted)) < len(wanted):
             wanted, given = list(self.names), list(names)
         places = {name: place for place, name in enumerate(given)}

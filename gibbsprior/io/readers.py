@@ -1,6 +1,7 @@
 """Arrays from the files named on the command line."""
 
 import math
+import re
 import struct
 import zipfile
 import zlib
@@ -56,15 +57,18 @@ def read_array(
         raise ValueError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
     if suffix not in _SUFFIXES:
         raise ValueError(f"Cannot read {path}. Give a file ending in {', '.join(_SUFFIXES)}.")
-    known = tables.OPTIONS if suffix in _TABLES else rest[:1] if suffix in (".npz", ".mat") else ()
-    if unknown := [option for option in rest if option not in known]:
-        choices = ", ".join(["transpose", *(known if suffix in _TABLES else ())])
-        raise ValueError(f"{path} has no option {unknown[0]!r}. It takes: {choices}.")
+    is_named = suffix in (".npz", ".mat")
+    known = (
+        tables.OPTIONS if suffix in _TABLES else re.escape(rest[0]) if is_named and rest else "(?!)"
+    )
+    if unknown := [option for option in rest if not re.fullmatch(known, option)]:
+        raise ValueError(f"{path} has no option {unknown[0]!r}. See --help for those it takes.")
     array: Any
     names: tuple[Names, Names] = (None, None)
     if suffix in _TABLES:
-        array, names, skipped = tables.read_table(path, rest, allow_missing)
-        remark = f", after skipping its {' and '.join(skipped)}" if skipped else ""
+        settings = {option.partition("=")[0]: option.partition("=")[2] for option in options}
+        array, names, places = tables.read_table(path, settings, allow_missing)
+        remark = f" from {', '.join(places)}"
     elif suffix in _IMAGES:
         array, remark = _read_image(path), " of grey levels"
     else:
