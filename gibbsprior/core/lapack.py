@@ -5,11 +5,14 @@ meet inside one compiled program, or in two programs that different threads run.
 """
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
 from jax.extend.core import Jaxpr, subjaxprs
 
+from gibbsprior.core.devices import is_accelerated, mesh
 from gibbsprior.core.precision import Array
 
 _FACTORIZATIONS = {"cholesky", "eig", "eigh", "geqrf", "lu", "qr", "svd"}
@@ -19,6 +22,12 @@ _LAPACK = {*_FACTORIZATIONS, "householder_product", "triangular_solve"}
 def waiting_for(result: Array, x: Array) -> Array:
     """x, which the same compiled program cannot use until ``result`` is known."""
     return x + 0 * jax.lax.stop_gradient(jnp.minimum(result, 1))
+
+
+def unbatched(function: Callable) -> Callable:
+    """A function of one matrix that ``vmap`` runs in turn where CPU devices share their threads."""
+    is_shared = mesh().size > 1 and not is_accelerated()
+    return sequential_vmap(lambda matrix: function(matrix)) if is_shared else function
 
 
 def must_run_alone(jaxpr: Jaxpr) -> bool:

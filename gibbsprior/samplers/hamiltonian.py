@@ -12,7 +12,7 @@ _MOST_STEPS = 24
 
 
 def hamiltonian_move(
-    key: Array, potential: Callable[[Array], Array], z: Array, step_size: Array, steps: Array
+    key: Array, potential: Callable[[Array], Array], z: Array, step_size: Array, steps: int | Array
 ) -> tuple[Array, Array]:
     """A move of one point that leaves exp(−potential) invariant, and its acceptance probability.
 
@@ -42,7 +42,7 @@ def move_cloud(
     points: Array,
     root: Array,
     step_size: Array,
-    steps: Array,
+    steps: int | Array,
 ) -> tuple[Array, Array, Array]:
     """The moved points, their acceptance probabilities, and the potential's second value there."""
 
@@ -88,7 +88,7 @@ def _move_from_noise(
     potential: Callable[[Array], tuple[Array, ...]],
     z: Array,
     step_size: Array,
-    steps: Array,
+    steps: int | Array,
 ) -> tuple[Array, Array, Array]:
     """A move of one point, from ``len(z) + 2`` standard normal numbers.
 

@@ -85,7 +85,7 @@ class RandomScale(ScaleLaw):
 
     is_random = True
 
-    def __init__(self, a: float, b: float) -> None:
+    def __init__(self, a: float | Array, b: float | Array) -> None:
         self.a = positive("The random scale's a", a)
         self.b = positive("The random scale's b", b)
 

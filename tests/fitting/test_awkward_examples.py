@@ -125,7 +125,9 @@ def test_tiny_sets_of_examples_give_finite_priors(rng, count, dim, family):
     assert np.isfinite(gp.fit(X[:count], family).log_density(X)).all()
 
 
-@pytest.mark.parametrize(("family", "components"), QUICK)
+@pytest.mark.parametrize(
+    ("family", "components"), [*QUICK[:2], pytest.param("lp", None, marks=pytest.mark.slow)]
+)
 def test_a_mapped_file_is_read_in_blocks(rng, tmp_path, monkeypatch, family, components):
     X = rng.laplace(size=(30_000, 4, 4)).astype(np.float32)
     np.save(tmp_path / "x.npy", X)

@@ -62,6 +62,7 @@ def test_progress_changes_nothing_but_the_output(rng, capsys):
     np.testing.assert_array_equal(quiet.log_density(X), shown.log_density(X))
 
 
+@pytest.mark.slow
 def test_the_fit_approaches_the_projection_with_more_examples_and_less_noise(rng):
     angles = np.linspace(0, np.pi, 180)
     directions = np.stack([np.cos(angles), np.sin(angles)], axis=1)

@@ -14,7 +14,13 @@ from gibbsprior.bodies.wavelet import WaveletBody
 from gibbsprior.fitting import problem
 from gibbsprior.fitting.families import table
 
-FAMILIES = ["tv", "isotropic_tv", "wavelet", "stationary", "filters"]
+FAMILIES = [
+    "tv",
+    "isotropic_tv",
+    "wavelet",
+    "stationary",
+    pytest.param("filters", marks=pytest.mark.slow),
+]
 SHAPE = (8, 12)
 
 
@@ -101,6 +107,7 @@ def test_a_spectrum_from_one_example_is_not_too_narrow_for_others():
     np.testing.assert_allclose(gauges, 64**2, rtol=0.12)
 
 
+@pytest.mark.slow
 def test_filters_reach_the_likelihood_of_a_known_source(rng):
     """For a walk with Laplace steps the best gauge is Σ|steps|, of mean 1 for each sample.
 

@@ -93,6 +93,7 @@ def test_union(rng, dim, a):
         assert prior.scale.a == pytest.approx(a, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "body", "a"),
     [
@@ -108,6 +109,7 @@ def test_overcomplete_families(rng, family, body, a):
     assert_recovered(prior, body, X[:60_000], X[60_000:], 0.4)
 
 
+@pytest.mark.slow
 def test_the_atoms_of_sparse_signals_are_found(rng):
     atoms = stats.uniform_direction(16).rvs(32, rng)
     is_used = rng.permuted(np.tile(np.arange(32) < 3, (6000, 1)), axis=1)
@@ -126,6 +128,7 @@ def test_a_square_dictionary_or_operator_is_the_l1_fit(rng, family):
     assert_recovered(prior, gp.LinearImage(gp.LpBall(3, 1), M), X[:5000], X[5000:], 0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(2, 2), (3, 2)])
 def test_schatten(rng, shape):
     dim = math.prod(shape)
@@ -136,6 +139,7 @@ def test_schatten(rng, shape):
     assert_recovered(prior, gp.LinearImage(ball, M), X[:20_000], X[20_000:], 0.3)
 
 
+@pytest.mark.slow
 def test_wide_schatten(rng):
     # Taking the symmetric part maps the nuclear ball onto its own symmetric matrices.
     symmetric = np.array([[1, 0, 0], [0, 1, 0], [0, 1, 0], [0, 0, 1.0]])
@@ -146,6 +150,7 @@ def test_wide_schatten(rng):
     assert_recovered(prior, body, X[:8000], X[8000:], 0.4)
 
 
+@pytest.mark.slow
 def test_flow(rng):
     body = planted_flow(rng, 4)
     X = np.array(gp.GibbsPrior(body).sample(jax.random.key(0), (10_000,)), float)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import sequential_vmap
 
 from gibbsprior.bodies.schatten import SchattenBall
 from gibbsprior.core.checks import integer
-from gibbsprior.core.devices import is_accelerated, mesh
+from gibbsprior.core.lapack import unbatched
 from gibbsprior.core.precision import Array
 from gibbsprior.fitting.families.dictionary import Synthesis, synthesis_training
 from gibbsprior.fitting.families.ellipsoid import try_ellipsoid
@@ -43,10 +42,7 @@ class _SchattenBalls:
 class _NuclearSynthesis(Synthesis):
     def shrink(self, z: Array, threshold: Array) -> Array:
         Z = z.reshape(self.terms, self.terms)
-        # Batched LAPACK on several CPU devices at once can deadlock their shared threads.
-        is_shared = mesh().size > 1 and not is_accelerated()
-        eigh = sequential_vmap(lambda M: jnp.linalg.eigh(M)) if is_shared else jnp.linalg.eigh
-        squares, axes = eigh(Z @ Z.T)
+        squares, axes = unbatched(jnp.linalg.eigh)(Z @ Z.T)
         kept = 1 - threshold / jnp.maximum(jnp.sqrt(abs(squares)), threshold)
         return (axes * kept @ (axes.T @ Z)).ravel()
 
