@@ -2,6 +2,7 @@
 
 import math
 
+import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.bodies.linear import Preimage
@@ -23,7 +24,7 @@ class _Analysis(Trainable):
         return self.W.shape[1]
 
     def point_gauge(self, x: Array) -> Array:
-        return abs(self.W @ x).sum()
+        return jnp.abs(self.W @ x).sum()
 
     def finished(self, to_signals: np.ndarray, from_signals: np.ndarray) -> Preimage:
         return Preimage(LpBall(len(self.W), 1), self.W @ from_signals)
