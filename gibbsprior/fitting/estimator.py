@@ -37,7 +37,7 @@ class GibbsEstimator(DensityMixin, BaseEstimator):
         prior_: The fitted ``GibbsPrior``.
         report_: Its report.
 
-    Examples:
+    Example:
         >>> X = np.random.default_rng(0).normal(size=(50, 2))
         >>> gp.GibbsEstimator("ellipsoid").fit(X).score_samples(X).shape
         (50,)

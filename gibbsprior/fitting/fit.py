@@ -66,7 +66,7 @@ def fit(
     Warns:
         ConvergenceWarning: If the optimiser ran out of steps.
 
-    Examples:
+    Example:
         >>> X = np.random.default_rng(0).laplace(size=(200, 3))
         >>> prior = gp.fit(X, "ellipsoid")
         >>> prior.log_density(X[:5]).shape

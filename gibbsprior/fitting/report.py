@@ -48,7 +48,7 @@ class FitReport:
             It is near 0 when the gauges follow Gamma(d, 1).
         notes: Bounds that were reached, and whatever else needs saying.
 
-    Examples:
+    Example:
         >>> report = gp.fit(np.random.default_rng(0).normal(size=(50, 2)), "ellipsoid").report
         >>> report.family, report.examples, report.converged
         ('ellipsoid', 50, True)

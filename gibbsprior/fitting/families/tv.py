@@ -27,7 +27,7 @@ def total_variation_prior(
     Returns:
         The prior, centred on zero.
 
-    Examples:
+    Example:
         >>> gp.total_variation_prior((8, 8), weight=20.0).event_shape
         (8, 8)
     """
