@@ -13,6 +13,23 @@ from gibbsprior.io.readers import is_image, read_signals
 from gibbsprior.io.storage import load, saved_order
 from gibbsprior.plots import plot_calibration, plot_comparison
 
+_SCORES = {
+    "CRPS": "{crps:#.3g}",
+    "behind best": "{crps_diff:.2g} ± {crps_diff_se:.1g}",
+    "RMSE": "{rmse:#.3g}",
+    "RMSE of MAP": "{map_rmse:#.3g}",
+    "coverage": "{coverage:.1%} ± {coverage_se:.1%}",
+    "width": "{width:#.3g}",
+    "log likelihood": "{log_likelihood:.2f}",
+}
+_DIAGNOSTICS = {
+    "log-concave": "{log_concave}",
+    "sampler": "{sampler}",
+    "worst R-hat": "{rhat:.3f}",
+    "least ESS": "{ess:,.0f}",
+    "seconds": "{seconds:.1f}",
+}
+
 
 def run(options: Namespace) -> None:
     """Rank saved priors, and write the table and a report."""
@@ -40,7 +57,9 @@ def run(options: Namespace) -> None:
             bounds=forward.bounds,
             seed=options.seed,
         )
-    scores, diagnostics = _scores(table), _diagnostics(table)
+    scores = _formatted(table, _SCORES).rename(
+        columns={"coverage": f"{options.level:.0%} coverage"}
+    )
     notes = [f"{name}: {note}." for name, note in table["note"].items() if note]
     print(scores.to_string(index_names=False), *notes, sep="\n")
 
@@ -63,7 +82,7 @@ def run(options: Namespace) -> None:
         "the intervals held the truth; a curve below the diagonal is overconfident.",
     )
     report.heading("Diagnostics")
-    report.table(diagnostics)
+    report.table(_formatted(table, _DIAGNOSTICS))
     for note in notes:
         report.text(note)
     with outputs:
@@ -76,30 +95,6 @@ def run(options: Namespace) -> None:
 def _spreadsheet_text(name: str) -> str:
     """A name that a spreadsheet will not take for a formula."""
     return "'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name
-
-
-def _scores(table: pd.DataFrame) -> pd.DataFrame:
-    formats = {
-        "CRPS": "{crps:#.3g}",
-        "behind best": "{crps_diff:.2g} ± {crps_diff_se:.1g}",
-        "RMSE": "{rmse:#.3g}",
-        "RMSE of MAP": "{map_rmse:#.3g}",
-        f"{table.attrs['level']:.0%} coverage": "{coverage:.1%} ± {coverage_se:.1%}",
-        "width": "{width:#.3g}",
-        "log likelihood": "{log_likelihood:.2f}",
-    }
-    return _formatted(table, formats)
-
-
-def _diagnostics(table: pd.DataFrame) -> pd.DataFrame:
-    formats = {
-        "log-concave": "{log_concave}",
-        "sampler": "{sampler}",
-        "worst R-hat": "{rhat:.3f}",
-        "least ESS": "{ess:,.0f}",
-        "seconds": "{seconds:.1f}",
-    }
-    return _formatted(table, formats)
 
 
 def _formatted(table: pd.DataFrame, formats: dict[str, str]) -> pd.DataFrame:

@@ -1,7 +1,5 @@
 """The HTML report: one file, with no script and nothing to fetch."""
 
-from __future__ import annotations
-
 import base64
 import io
 import warnings
@@ -9,16 +7,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import matplotlib
+import pandas as pd
 from matplotlib.figure import Figure
 
 from gibbsprior.cli.main import in_shell_terms
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Report:

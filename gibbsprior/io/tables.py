@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pandas import DataFrame, Series, read_csv
+from pandas import DataFrame, Series, errors, read_csv
 
 from gibbsprior.core.checks import require_memory
 from gibbsprior.io.names import Names
@@ -49,7 +49,9 @@ def read_table(
         _refuse(rows, np.isnan(values) & (not allow_missing), "is missing. Fill it in.")
         _refuse(rows, np.isinf(values), "is not finite.")
     except ValueError as error:
-        raise ValueError(f"{path}, {error}".replace("FILE:", f"{path}:")) from None
+        quotes = f"at a quotation mark, cannot be split ({error}). {_LINES}"
+        problem = quotes if isinstance(error, errors.ParserError) else str(error)
+        raise ValueError(f"{path}, {problem.replace('FILE:', f'{path}:')}") from None
     names = (
         list(labels.iloc[:, int(options.get("labels") or 1) - 1]) if labels.size else None,
         None if header is None else list(header[rows.columns]),
@@ -60,7 +62,7 @@ def read_table(
 
 
 def _are(pattern: str, cells: DataFrame, where: Any = True) -> np.ndarray:
-    """Which of the cells ``where`` hold some text that matches."""
+    """Which cells match, among those that are filled and for which ``where`` holds."""
     found, match = _filled(cells) & where, re.compile(pattern, re.IGNORECASE | re.DOTALL).fullmatch
     found[found] = np.fromiter(map(bool, map(match, cells.to_numpy()[found])), bool)
     return found
@@ -162,7 +164,8 @@ def _find_header(
         return names if covers and not (names.ne("") & rows.isna().all()).any() else None
 
     headings = [heading(row) for _, row in above[~_are(_FIGURE, above).any(axis=1)].iterrows()]
-    if "header" in options and (not headings or headings[-1] is None) and len(rows) > 1:
+    if "header" in options and (not headings or headings[-1] is None):
+        _refuse(rows, len(rows) == 1, "is in the header, and no line of numbers follows.")
         headings, rows = [heading(rows.iloc[0])], rows[1:]
     # Units may repeat, so the first line that best tells the columns apart has the names.
     found = [names for names in headings if names is not None]

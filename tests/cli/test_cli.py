@@ -102,6 +102,7 @@ def test_named_columns_in_any_order_give_the_same_result(files, capsys):
     assert "same columns in different orders" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_blurred_and_masked_image_of_a_new_size_is_restored(rng, monkeypatch):
     def smooth(*shape):
         return 0.5 + ndimage.gaussian_filter(rng.standard_normal(shape), 2, axes=(-2, -1))

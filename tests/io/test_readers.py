@@ -82,6 +82,7 @@ def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(tmp_path, text, 
         (ROWS.replace("1.5", "n.d."), "line 1.*x.csv:lines="),
         (",a,b,c\n" + labelled([7, 3, 9]), "no name.*x.csv:labels to skip"),
         ("n,a,b,c\nw,1\n" + labelled("xyz"), "line 2.*not whole"),
+        ('"Leaf\n' + ROWS, "quotation mark.*x.csv:lines="),
         ("0\n5.0\n5.0\n9.0\n", "x.csv:header to skip"),
         ("a,b,c\n400,410,420\n" + ROWS, "x.csv:lines=3- to skip"),
         ("n,id,a,b,c\n" + labelled(["x,1", "y,2", "z,3"]), "x.csv:labels=2 to skip"),
@@ -166,6 +167,11 @@ def test_an_uneven_axis_is_skipped_only_when_asked(tmp_path, rng, head, separato
         read(tmp_path, text)
     np.testing.assert_array_equal(read(tmp_path, text, ":labels,transpose"), [spectrum])
     np.testing.assert_array_equal(read(tmp_path, text, ":no-labels").T, [axis, spectrum])
+
+
+def test_a_header_alone_is_not_data(tmp_path):
+    with pytest.raises(ValueError, match="no line of numbers follows"):
+        read(tmp_path, "400,410\n", ":header")
 
 
 def test_an_axis_that_comes_again_is_refused(tmp_path):
