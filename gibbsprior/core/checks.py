@@ -7,7 +7,8 @@ from typing import Any
 
 import jax
 import numpy as np
-import psutil
+
+from gibbsprior.core.resources import available_memory
 
 
 def is_traced(tree: Any) -> bool:
@@ -87,7 +88,7 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> str:
 
 def require_memory(what: str, shape: tuple[int, ...], remedy: str) -> None:
     """Refuse at once a float64 array that would take over half of the available memory."""
-    needed, available = 8 * math.prod(shape), psutil.virtual_memory().available
+    needed, available = 8 * math.prod(shape), available_memory()
     if needed > available / 2:
         raise ValueError(
             f"{what} would take {needed / 2**30:,.1f} GiB, which is over half of the "

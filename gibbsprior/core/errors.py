@@ -9,6 +9,10 @@ class SamplingWarning(UserWarning):
     """Draws or weights failed their diagnostics, so estimates from them are not reliable."""
 
 
+class MisfitWarning(UserWarning):
+    """The model does not explain the measurements, so its error bars are not to be trusted."""
+
+
 class ConvergenceWarning(UserWarning):
     """An optimiser stopped before it converged."""
 

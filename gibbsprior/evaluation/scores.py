@@ -7,7 +7,7 @@ import numpy as np
 
 from gibbsprior.inference.run import Run, advance
 from gibbsprior.inference.stack import Block, Stack
-from gibbsprior.inference.summary import RunningSums
+from gibbsprior.inference.summary import RunningSummary
 from gibbsprior.samplers.chains import Draws
 
 CURVE_LEVELS = np.linspace(0, 1, 21)
@@ -47,17 +47,17 @@ def score(
     rng, total = np.random.default_rng([run.seed, 2**33]), run.chains * count
 
     def scored(block: Block, pieces: Iterator[Draws]) -> Draws:
-        running, truth = RunningSums(count), truths[block.rows]
+        running, truth = RunningSummary(count), truths[block.rows]
         crps = below = divergences = np.zeros(1)
         for draws in pieces:
             x = draws["x"]
-            running.update(draws)
+            running.update(x)
             below = below + (x < truth).sum(axis=(0, 1))
             # Different chains are independent, so their distance is unbiased for E|X − X′|.
             apart = abs(x[1:] - x[:-1]).sum(axis=(0, 1)) / (total - count)
             crps = crps + abs(x - truth).sum(axis=(0, 1)) / total - apart / 2
             divergences = divergences + draws.get("diverging", np.zeros((1, 1))).sum(axis=(0, 1))
-        found = running.signal(level, run.is_markov)
+        found = running.fields(level, run.is_markov, must_move=True)
         # The truth's randomised rank is exactly uniform under a calibrated posterior.
         outlying = abs(2 * (below + rng.random(truth.shape)) / (total + 1) - 1)
         return {

@@ -1,9 +1,13 @@
 """Every difference between ArviZ 0.x and 1.x. ArviZ is slow to import, so it loads on first use."""
 
+import importlib
+import os
 import warnings
 from functools import cache
+from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -14,9 +18,12 @@ def arviz() -> ModuleType:
     with warnings.catch_warnings():
         # 0.x announces its successor on import.
         warnings.simplefilter("ignore", FutureWarning)
-        import arviz
-
-    return arviz
+        try:
+            return importlib.import_module("arviz")
+        except OSError:
+            # It also insists on a cache folder, to note the day of that announcement.
+            with TemporaryDirectory() as folder, patch.dict(os.environ, XDG_CACHE_HOME=folder):
+                return importlib.import_module("arviz")
 
 
 def _is_legacy() -> bool:

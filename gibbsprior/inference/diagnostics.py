@@ -1,71 +1,134 @@
-"""The check that every Markov run makes of itself."""
+"""Whether a Markov run has mixed, by a rule that allows for the number of its coordinates."""
 
-from itertools import chain
-from typing import NamedTuple
+import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.special import chdtri
 
 from gibbsprior.core.errors import SamplingWarning, warn
 from gibbsprior.inference import arviz_compat
-from gibbsprior.numerics.running import RunningMoments
+from gibbsprior.numerics.running import BATCHES, RunningMoments
 
-_SUSPECTS = 2
-_FEWEST_DRAWS = 8
 RHAT_LIMIT = 1.01
 ESS_PER_CHAIN = 100
+_SUSPECTS = 2
+_FEWEST_DRAWS = 8
+_CHANCE = 0.05
+_SEVERE = 8
+"""The shortfall from which a value is wrong, rather than noisy."""
 
 
-class Diagnosis(NamedTuple):
-    """The worst figures of a run. NaN stands for a chain that never moved."""
+@dataclass(frozen=True)
+class Diagnosis:
+    """The R-hat and effective sample size of all that is watched, flat. NaN is a frozen value."""
 
-    rhat: float
-    ess: float
+    rhats: np.ndarray
+    sizes: np.ndarray
     divergences: int
+    chains: int
+    draws: int
 
-    def warn(self, chains: int, draws: int) -> None:
-        """One warning that says what is wrong and what to change, if anything is."""
-        faults, remedies = [], []
+    @property
+    def rhat(self) -> float:
+        return float(self.rhats.max())
+
+    @property
+    def ess(self) -> float:
+        return float(self.sizes.min())
+
+    @property
+    def rhat_limit(self) -> float:
+        return 1 + (RHAT_LIMIT - 1) * self._allowance(2 * self.chains - 1)
+
+    @property
+    def ess_limit(self) -> float:
+        return ESS_PER_CHAIN * self.chains / self._allowance(BATCHES * self.chains - 1)
+
+    @cached_property
+    def shortfalls(self) -> np.ndarray:
+        """For each value, how many times as long a run would pass. At most 1 passes."""
+        with np.errstate(divide="ignore"):
+            apart = (self.rhats**2 - 1) / (self.rhat_limit**2 - 1)
+            return np.nan_to_num(np.maximum(apart, self.ess_limit / self.sizes), nan=np.inf)
+
+    @property
+    def shortfall(self) -> float:
+        return float(self.shortfalls.max())
+
+    @property
+    def is_severe(self) -> bool:
+        """Whether over 1% of the values are far from passing, or of the transitions diverged."""
+        diverged = self.divergences / (self.chains * self.draws)
+        return max(np.mean(self.shortfalls > _SEVERE), diverged) > 0.01
+
+    def warn(self, has_stalled: bool = False) -> None:
+        """One warning, if any is due. ``has_stalled`` means that a longer run did no better."""
+        faults, remedies, failing = [], [], int(np.sum(self.shortfalls > 1))
         if np.isnan(self.ess):
-            faults.append("a chain never moved")
+            faults.append("some values never moved")
+            remedies.append("check that the gauge has a finite gradient, and the noise's size")
+        elif failing:
+            figures = {
+                f"R-hat reaches {self.rhat:.3f}, above {self.rhat_limit:.3f}": self.rhat
+                > self.rhat_limit,
+                f"the effective sample size falls to {self.ess:.0f}, below {self.ess_limit:.0f}": (
+                    self.ess < self.ess_limit
+                ),
+            }
+            found = " and ".join(figure for figure, fails in figures.items() if fails)
+            faults.append(f"{failing:,} of {len(self.rhats):,} values have not mixed ({found})")
+            more = 100 * math.ceil(self.draws * (1.5 * min(self.shortfall, 100) - 1) / 100)
             remedies.append(
-                "check that the gauge has a finite gradient and the noise its true size"
+                "see post.check(), or take a convex prior: a longer run did no better, so the "
+                "chains are probably held in different modes"
+                if has_stalled
+                else f"call post.extend(result, {more})"
             )
         if self.divergences:
             faults.append(f"{self.divergences} transitions diverged")
             remedies.append("raise warmup=")
-        if self.rhat > RHAT_LIMIT:
-            faults.append(f"R-hat reaches {self.rhat:.3f} (it should be at most {RHAT_LIMIT})")
-        if self.ess < ESS_PER_CHAIN * chains:
-            faults.append(
-                f"the effective sample size falls to {self.ess:.0f} of {chains * draws} draws"
-            )
-        if self.rhat > RHAT_LIMIT or self.ess < ESS_PER_CHAIN * chains:
-            remedies.append("raise draws= or thin=")
         if faults:
-            message = f"Do not rely on these draws yet: {'; '.join(faults)}. "
-            message += f"To mend it, {', and '.join(remedies)}."
+            grade = "Do not rely on these draws" if self.is_severe else "Most figures are usable"
+            marks = " The result marks them as `unmixed`." * (failing > 0)
+            message = f"{grade}: {'; '.join(faults)}.{marks} To mend it, {', and '.join(remedies)}."
             warn(message, SamplingWarning)
+
+    def _allowance(self, freedom: int) -> float:
+        """Both figures rest on a χ² variance, whose largest of many exceeds one alone by this."""
+        return float(chdtri(freedom, _CHANCE / len(self.rhats)) / chdtri(freedom, _CHANCE))
 
 
 def diagnose(quantities: list[np.ndarray], divergences: int) -> Diagnosis:
-    """ArviZ's R-hat and bulk and tail ESS at their worst over arrays led by (chain, draw).
+    """The diagnosis of arrays led by (chain, draw). The first is the signal, which must move.
 
     ArviZ takes milliseconds for each coordinate, so it sees only those that batch means rank worst.
     """
-    chains, draws = quantities[0].shape[:2]
-    if draws < _FEWEST_DRAWS:
-        return Diagnosis(np.nan, chains, divergences)
-    columns = [values.reshape(chains, draws, -1) for values in quantities]
-    if (np.ptp(columns[0][..., :8], axis=1) == 0).all(axis=1).any():
-        return Diagnosis(np.nan, np.nan, divergences)
-    slow, apart = (chain(*lists) for lists in zip(*map(_suspects, columns), strict=True))
-    ess = min(arviz_compat.ess(values, kind) for values in slow for kind in ("bulk", "tail"))
-    return Diagnosis(max(map(arviz_compat.rhat, apart)) if chains > 1 else np.nan, ess, divergences)
+    (chains, draws), figures = quantities[0].shape[:2], []
+    for values in quantities:
+        columns, moments = values.reshape(chains, draws, -1), RunningMoments(draws)
+        if draws < _FEWEST_DRAWS:
+            figures.append(np.ones((2, columns.shape[2])))
+            continue
+        moments.update(columns)
+        rhats, sizes = mixing(moments, must_move=not figures)
+        moving = np.flatnonzero(moments.variance() > 0)
+        for index in moving[np.argsort(sizes[moving])[:_SUSPECTS]]:
+            column = columns[..., index]
+            sizes[index] = min(arviz_compat.ess(column, kind) for kind in ("bulk", "tail"))
+        for index in moving[np.argsort(-rhats[moving])[: _SUSPECTS * (chains > 1)]]:
+            rhats[index] = arviz_compat.rhat(columns[..., index])
+        figures.append(np.stack([rhats, sizes]))
+    rhats, sizes = np.hstack(figures)
+    return Diagnosis(rhats, sizes, divergences, chains, draws)
 
 
-def _suspects(values: np.ndarray) -> list[list[np.ndarray]]:
-    """The columns that seem to have the least ESS, and those that seem to have the most R-hat."""
-    moments = RunningMoments(values.shape[1])
-    moments.update(values)
-    orders = np.argsort(moments.effective_size()), np.argsort(-moments.rhat())
-    return [[values[..., index] for index in order[:_SUSPECTS]] for order in orders]
+def mixing(moments: RunningMoments, must_move: bool) -> tuple[np.ndarray, np.ndarray]:
+    """R-hat and the effective sample size. A constant is NaN if it ``must_move``, else passes."""
+    is_constant = moments.variance() == 0
+    rhat, ess = (np.nan, np.nan) if must_move else (1.0, np.inf)
+    return (
+        np.where(is_constant, rhat, moments.rhat()),
+        np.where(is_constant, ess, moments.effective_size()),
+    )

@@ -1,5 +1,6 @@
 """Keeps a run's draws, and converts them to and from ArviZ's container."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from gibbsprior.core.checks import require_memory
 from gibbsprior.inference import arviz_compat
-from gibbsprior.inference.diagnostics import diagnose
+from gibbsprior.inference.check import measure_stack, warn_of_misfit
+from gibbsprior.inference.diagnostics import Diagnosis, diagnose
 from gibbsprior.inference.origin import Origin, digest
+from gibbsprior.inference.patience import Patience
 from gibbsprior.inference.routes.table import choose_sampler
 from gibbsprior.inference.run import Run, advance
 from gibbsprior.inference.stack import Block, Stack
@@ -18,12 +21,16 @@ from gibbsprior.samplers.chains import Draws
 Group = dict[str, tuple[tuple[str, ...], np.ndarray]]
 """Named arrays with the names of their axes."""
 
-_UNKNOWNS = ("x", "scale", "noise")
 _SETTINGS = ("seed", "warmup", "thin", "joins")
 
 
 def keep(
-    run: Run, stack: Stack, count: int, progress: bool | None, extra: int = 0
+    run: Run,
+    stack: Stack,
+    count: int,
+    progress: bool | None,
+    extra: int = 0,
+    may_stop: bool = False,
 ) -> tuple[Run, Draws]:
     """The run after ``count`` more draws, and those draws, led by (chain, draw, stack).
 
@@ -49,17 +56,40 @@ def keep(
                 kept[name][:, first : first + values.shape[1], block.rows] = values
             first += draws["x"].shape[1]
 
-    return advance(run, stack, count, store, progress)[0], kept
+    later, done = advance(run, stack, count, store, progress, may_stop)
+    for block in stack.joined(run.joins)[len(done) :]:
+        for values in kept.values():
+            values[:, :, block.rows] = np.nan if values.dtype == float else 0
+    return later, {name: values[:, : later.kept - run.kept] for name, values in kept.items()}
 
 
-def check(run: Run, draws: Draws) -> dict[str, float]:
-    """Warn if a Markov run fails its diagnostics, and return its worst figures."""
-    if not run.is_markov:
-        return {}
-    watched = [draws[name] for name in (*_UNKNOWNS, "lp") if name in draws]
-    diagnosis = diagnose(watched, int(np.sum(draws.get("diverging", 0))))
-    diagnosis.warn(run.chains, run.kept)
-    return {"worst_rhat": diagnosis.rhat, "worst_ess": diagnosis.ess}
+def keep_mixed(
+    run: Run,
+    stack: Stack,
+    count: int,
+    progress: bool | None,
+    extra: int = 0,
+    may_stop: bool = False,
+) -> tuple[Run, Draws, Diagnosis | None]:
+    """``keep`` for a new run, which is thinned more and more until it passes its diagnostics."""
+    patience = Patience(run, count)
+    while True:
+        run, draws = keep(run, stack, count, progress, extra, may_stop)
+        diagnosis = _diagnosis(run, stack, draws)
+        if not diagnosis or not (factor := patience.factor(run, diagnosis)):
+            break
+        run = run.restarted(math.ceil(factor))
+        del draws
+    if diagnosis:
+        diagnosis.warn(patience.has_stalled)
+    return run, draws, diagnosis
+
+
+def _diagnosis(run: Run, stack: Stack, draws: Draws) -> Diagnosis | None:
+    if not run.is_markov or run.is_interrupted:
+        return None
+    watched = [draws[name] for name in (*stack.target.unknowns, "lp")]
+    return diagnose(watched, int(np.sum(draws.get("diverging", 0))))
 
 
 def sample(
@@ -72,7 +102,12 @@ def sample(
     earlier: Any = None,
 ) -> Any:
     """The container for ``count`` more draws, after those of the ``earlier`` one."""
-    run, draws = keep(run, stack, count, progress, log_likelihood + predictive)
+    settings = count, progress, log_likelihood + predictive
+    if earlier is None:
+        run, draws, diagnosis = keep_mixed(run, stack, *settings, may_stop=True)
+    else:
+        run, draws = keep(run, stack, *settings, may_stop=True)
+    warn_of_misfit(measure_stack(stack, draws), stack.measurements.shape)
     groups = _groups(run, stack, draws, log_likelihood, predictive)
     if earlier is not None:
         old = arviz_compat.groups_of(earlier)
@@ -80,8 +115,17 @@ def sample(
             title: {n: (axes, appended(old[title][n].values, a)) for n, (axes, a) in group.items()}
             for title, group in groups.items()
         }
-    whole = {name: a for name, (_, a) in (groups["posterior"] | groups["sample_stats"]).items()}
-    attributes = check(run, whole) | {name: getattr(run, name) for name in _SETTINGS}
+        whole = {n: a for n, (_, a) in (groups["posterior"] | groups["sample_stats"]).items()}
+        if diagnosis := _diagnosis(run, stack, whole):
+            diagnosis.warn()
+    attributes = {name: getattr(run, name) for name in _SETTINGS}
+    if run.seed >= 2**63:
+        attributes["seed"] = str(run.seed)  # NetCDF has no larger integers.
+    if diagnosis:
+        attributes |= {"worst_rhat": diagnosis.rhat, "worst_ess": diagnosis.ess}
+        axes, x = groups["posterior"]["x"]
+        unmixed = diagnosis.shortfalls[: x[0, 0].size].reshape(x.shape[2:]) > 1
+        groups["diagnostics"] = {"unmixed": (axes[2:], unmixed)}
     attributes |= {
         "sampler": run.sampler,
         "bounds": digest(stack.target.box),
@@ -92,7 +136,7 @@ def sample(
     y = measurements.unstack(measurements.values.reshape(-1, *measurements.shape))
     axes = ("stack",) * measurements.is_stack + _axes("y", measurements.shape)
     groups["observed_data"] = {"y": (axes, y)}
-    if run.is_markov:
+    if run.state:
         groups["sampler_state"] = {
             name: (("chain", "stack", *_axes(name, a.shape[2:])), a)
             for name, a in run.state.items()
@@ -114,13 +158,23 @@ def run_of(result: Any, stack: Stack) -> Run:
         y, lp = groups["observed_data"]["y"].values, groups["sample_stats"]["lp"].values[0, -1]
     except (AttributeError, KeyError):
         raise TypeError(
-            "Only an unchanged result of Posterior.sample() or summarize() can be continued."
+            "Only an unchanged result of Posterior.sample() or summarize() can be used here."
         ) from None
     last = x.values[0, -1].reshape(lp.size, -1)[0]
     Origin(y, last, lp.flat[0], attributes.get("bounds")).require(stack)
     choose_sampler(stack.hardest_targets(), run.sampler)
     run.state.update({name: state[name].values for name in state})
     return run
+
+
+def draws_of(result: Any, stack: Stack) -> Draws:
+    """The draws in a container for this stack, flat and led by (chain, draw, stack)."""
+    run_of(result, stack)
+    groups = arviz_compat.groups_of(result)
+    arrays = {n: a.values for t in ("posterior", "sample_stats") for n, a in groups[t].items()}
+    if not stack.measurements.is_stack:
+        arrays = {name: values[:, :, None] for name, values in arrays.items()}
+    return arrays | {"x": stack.target.space.flatten(arrays["x"])}
 
 
 def _groups(
@@ -136,7 +190,7 @@ def _groups(
     groups: dict[str, Group] = {"posterior": {}, "sample_stats": {}}
     for name, values in draws.items():
         values = stack.target.space.unflatten(values) if name == "x" else values
-        title = "posterior" if name in _UNKNOWNS else "sample_stats"
+        title = "posterior" if name in stack.target.unknowns else "sample_stats"
         groups[title] |= per_draw(name, values, values.shape[3:])
     if log_likelihood or predictive:
         prediction = stack.operator.apply_rows(draws["x"])

@@ -15,9 +15,10 @@ from gibbsprior.core.verdict import Verdict
 from gibbsprior.guarantees.total_variation import TVBound
 from gibbsprior.inference import evidence
 from gibbsprior.inference.box import read_bounds
+from gibbsprior.inference.check import Check, check_of, measure_stack, warn_of_misfit
 from gibbsprior.inference.concavity import log_concavity
 from gibbsprior.inference.distance import tv_bounds
-from gibbsprior.inference.draws import check, keep, run_of, sample
+from gibbsprior.inference.draws import draws_of, keep, keep_mixed, run_of, sample
 from gibbsprior.inference.mode import find_modes
 from gibbsprior.inference.model import NumPyroKernel, run_model
 from gibbsprior.inference.reweighting import Reweighted, reweight
@@ -25,7 +26,7 @@ from gibbsprior.inference.routes import exact
 from gibbsprior.inference.routes.table import choose_sampler
 from gibbsprior.inference.run import begin
 from gibbsprior.inference.stack import Block, Stack
-from gibbsprior.inference.summary import Summary, continued, summarize
+from gibbsprior.inference.summary import Functions, Summary, checkpoint_of, continued, summarize
 from gibbsprior.inference.terms.prior import GibbsTerm
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_operator
@@ -116,7 +117,11 @@ class Posterior:
         log_likelihood: bool = False,
         predictive: bool = False,
     ) -> Any:
-        """Draws of the exact posterior. A run that fails its diagnostics gives one warning.
+        """Draws of the exact posterior.
+
+        Unless ``thin`` is given, a Markov run goes on until its diagnostics pass, up to a cap, and
+        otherwise gives one ``SamplingWarning``. A failed ``check`` gives a ``MisfitWarning``.
+        Ctrl-C returns what has been drawn.
 
         Args:
             draws: The draws kept from each chain.
@@ -125,7 +130,7 @@ class Posterior:
             sampler: "auto", "exact", "independence", "gibbs", "nuts" or "tempering".
             progress: Whether to show a bar. By default, long runs on a terminal do.
             warmup: The steps that a Markov chain discards first.
-            thin: The steps taken for each draw kept. By default the warm-up chooses it.
+            thin: The steps taken for each draw kept. By default the run chooses it.
             log_likelihood: Add the pointwise log likelihood, for ``az.loo``.
             predictive: Add draws of the posterior predictive.
 
@@ -144,10 +149,11 @@ class Posterior:
 
     def summarize(
         self,
-        draws: int = 1000,
+        draws: int | None = None,
         chains: int = 4,
         *,
         level: float = 0.9,
+        of: Functions | None = None,
         seed: int = 0,
         sampler: str = "auto",
         progress: bool | None = None,
@@ -157,7 +163,9 @@ class Posterior:
         """As ``sample``, with its arguments, in memory that does not grow with the draws.
 
         Args:
+            draws: By default, as few as pass the diagnostics, or 1,000 independent ones.
             level: The probability of the intervals.
+            of: Named functions of one signal, such as a region's mean, to summarize too.
 
         Returns:
             Means, standard deviations, intervals and diagnostics.
@@ -166,15 +174,23 @@ class Posterior:
         (2,)
         """
         run = begin(self._stack, chains, seed, sampler, warmup, thin)
-        draws, level = integer("draws", draws, 4), probability("level", level)
-        return summarize(run, self._stack, draws, level, progress)
+        draws = None if draws is None else integer("draws", draws, 4)
+        return summarize(run, self._stack, draws, probability("level", level), of or {}, progress)
 
-    def extend(self, result: Any, draws: int = 1000, *, progress: bool | None = None) -> Any:
+    def extend(
+        self,
+        result: Any,
+        draws: int = 1000,
+        *,
+        of: Functions | None = None,
+        progress: bool | None = None,
+    ) -> Any:
         """Continue the chains of an earlier result, which stays as it is.
 
         Args:
             result: From ``sample`` or ``summarize``, even one read from a file.
             draws: How many to add to each chain.
+            of: For a summary, the functions that it was made with.
             progress: As for ``sample``.
 
         Returns:
@@ -185,7 +201,7 @@ class Posterior:
         """
         stack, draws = self._stack, integer("draws", draws)
         if isinstance(result, Summary):
-            return continued(result, stack, draws, progress)
+            return continued(result, stack, draws, of or {}, progress)
         wanted = hasattr(result, "log_likelihood"), hasattr(result, "posterior_predictive")
         return sample(run_of(result, stack), stack, draws, progress, *wanted, result)
 
@@ -195,9 +211,32 @@ class Posterior:
         >>> post.draws(100).shape
         (4, 100, 2)
         """
-        run, kept = keep(begin(self._stack, 4, seed), self._stack, integer("draws", count), None)
-        check(run, kept)
+        stack = self._stack
+        kept = keep_mixed(begin(stack, 4, seed), stack, integer("draws", count), None)[1]
+        warn_of_misfit(measure_stack(stack, kept), stack.measurements.shape)
         return self._signals(kept["x"], axis=2)
+
+    def check(self, result: Any = None) -> Check | list[Check]:
+        """Whether the model explains y. ``sample`` and ``summarize`` run it, and warn if not.
+
+        Args:
+            result: From ``sample`` or ``summarize``. Without one, it makes a short run.
+
+        Returns:
+            The finding with its statistics, or for a stack a list of them.
+
+        >>> post.with_measurements([300, 400]).check().cause
+        'large signal'
+        """
+        stack = self._stack
+        if isinstance(result, Summary):
+            statistics = checkpoint_of(result, stack).misfit
+        elif result is None:
+            statistics = measure_stack(stack, keep(begin(stack, 2, 0, thin=10), stack, 4, None)[1])
+        else:
+            statistics = measure_stack(stack, draws_of(result, stack))
+        checks = [check_of(statistics, row, stack.measurements.shape) for row in range(len(stack))]
+        return checks if self.stack_size else checks[0]
 
     def model(self, y: Any = _OWN_DATA) -> None:
         """A plain NumPyro model with the sites "x" and "y" (flat).

@@ -10,7 +10,7 @@ from scipy import special
 from gibbsprior.core.checks import integer
 from gibbsprior.core.errors import SamplingWarning, warn
 from gibbsprior.inference import arviz_compat
-from gibbsprior.inference.draws import check, keep
+from gibbsprior.inference.draws import keep_mixed
 from gibbsprior.inference.run import begin
 from gibbsprior.inference.stack import Stack
 from gibbsprior.numerics.importance import LEAST_EFFECTIVE, effective_size
@@ -84,8 +84,7 @@ def draws_and_ratios(
     stack: Stack, source: Source, draws: int, seed: int
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each y, posterior draws and log p/p_K at each, less the prior's log normaliser."""
-    run, kept = keep(begin(stack, 4, seed), stack, integer("draws", draws, 25), None)
-    check(run, kept)
+    kept = keep_mixed(begin(stack, 4, seed), stack, integer("draws", draws, 25), None)[1]
     log_ratios = source.log_density(kept["x"]) + stack.target.prior.energy(kept["gauge"])
     for row in range(len(stack)):
         yield stack.target.space.unflatten(kept["x"][:, :, row]), log_ratios[:, :, row]

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from gibbsprior.core import devices
 from gibbsprior.core.checks import integer
+from gibbsprior.core.errors import SamplingWarning, warn
+from gibbsprior.core.interrupts import deferred_interrupt
 from gibbsprior.core.precision import BLOCK_ENTRIES, in_float64
 from gibbsprior.core.progress import progress_bar
 from gibbsprior.inference.routes.route import Chains, Route, Start
@@ -34,6 +35,7 @@ class Run:
         joins: How many blocks run as one, to give every device work.
         kept: The draws so far in each chain.
         state: The chains' last states, led by (chains, stack); empty before the warm-up.
+        is_interrupted: Whether Ctrl-C cut its last stretch short.
     """
 
     sampler: str
@@ -44,6 +46,7 @@ class Run:
     joins: int
     kept: int = 0
     state: Draws = field(default_factory=dict)
+    is_interrupted: bool = False
 
     @property
     def route(self) -> Route:
@@ -58,6 +61,10 @@ class Run:
     def time(self) -> int:
         """The steps so far in each chain."""
         return self.warmup + self.kept * (self.thin or 1) if self.state else 0
+
+    def restarted(self, factor: int) -> "Run":
+        """This run with all its steps so far counted as warm-up, thinned ``factor`` times more."""
+        return replace(self, warmup=self.time, kept=0, thin=factor * (self.thin or 1))
 
 
 def begin(
@@ -84,25 +91,53 @@ def advance(
     draws: int,
     consume: Callable[[Block, Iterator[Draws]], T],
     progress: bool | None = None,
+    may_stop: bool = False,
 ) -> tuple[Run, list[T]]:
     """The run after ``draws`` more in each chain, and what ``consume`` made of each block's.
 
-    The draws come in pieces of bounded size, as arrays led by (chains, count, rows).
+    The draws come in pieces of bounded size, as arrays led by (chains, count, rows). If it
+    ``may_stop``, Ctrl-C ends one block after its next piece, and several after the next block.
     """
     blocks, warmup = stack.joined(run.joins), 0 if run.state else run.warmup
-    results, states = [], []
+    results, states, counts = list[T](), [], list[int]()
+
+    def pieces(chains: Chains, block: Block, index: int) -> Iterator[Draws]:
+        rng = np.random.default_rng([run.seed, index, run.kept, 1])
+        counts.clear()
+        for count in _piece_sizes(draws, block, run):
+            yield _completed(chains.advance(count, run.thin or 1), block.target, rng)
+            bar.update(count)
+            counts.append(count)
+            if interrupt.is_set() and len(blocks) == 1:
+                return
+
     with progress_bar(len(blocks) * (warmup + draws), run.sampler, progress) as bar:
         for index, block in enumerate(in_turn(blocks)):
-            chains = _resume(run, block, index)
-            correlation_time = _warm_up(chains, block, run, warmup, bar)
+            # Until there is something to keep, Ctrl-C acts at once.
+            with deferred_interrupt(may_stop and index > 0) as early:
+                chains = _resume(run, block, index)
+                correlation_time = _warm_up(chains, block, run, warmup, bar.update)
             run = replace(run, thin=run.thin or _thinning(correlation_time, stack, run.route))
-            results.append(consume(block, _pieces(chains, block, index, run, draws, bar)))
-            states.append(chains.state)
+            with deferred_interrupt(may_stop) as interrupt:
+                results.append(consume(block, pieces(chains, block, index)))
+                states.append(chains.state)
+            if is_interrupted := early.is_set() or interrupt.is_set():
+                break
+    run = replace(run, kept=run.kept + sum(counts), is_interrupted=is_interrupted)
+    if (done := sum(len(block.rows) for block in blocks[: len(results)])) < len(stack):
+        warn(
+            f"Interrupted after {done} of {len(stack)} measurements. The results for the others "
+            "are NaN; pass those rows of y to with_measurements() to finish.",
+            SamplingWarning,
+        )
+        return replace(run, state={}), results
+    if is_interrupted:
+        warn(f"Interrupted after {run.kept} draws. post.extend(result) goes on.", SamplingWarning)
     state = {
         name: stack.in_order([own[name].swapaxes(0, 1) for own in states]).swapaxes(0, 1)
         for name in states[0]
     }
-    return replace(run, kept=run.kept + draws, state=state), results
+    return replace(run, state=state), results
 
 
 @in_float64
@@ -128,18 +163,20 @@ def _piece_sizes(total: int, block: Block, run: Run) -> list[int]:
     return [min(size, total - first) for first in range(0, total, size)]
 
 
-def _warm_up(chains: Chains, block: Block, run: Run, steps: int, bar: tqdm) -> float:
+def _warm_up(
+    chains: Chains, block: Block, run: Run, steps: int, report: Callable[[int], object]
+) -> float:
     """Run the warm-up, and return the longest autocorrelation time over its second half."""
     watched = steps // 2
     signal, energy = RunningMoments(watched), RunningMoments(watched)
     for count in _piece_sizes(steps - watched, block, run):
         chains.advance(1, count)
-        bar.update(count)
+        report(count)
     for count in _piece_sizes(watched, block, run):
         draws = chains.advance(count, 1)
         signal.update(draws["x"])
         energy.update(block.target.energy(draws["gauge"], draws["misfit"]))
-        bar.update(count)
+        report(count)
     if watched < 20:
         return 1.0
     least = np.minimum(signal.effective_size().min(axis=-1), energy.effective_size())
@@ -150,15 +187,6 @@ def _thinning(correlation_time: float, stack: Stack, route: Route) -> int:
     is_large = len(stack) * stack.target.dim >= _LARGE
     most = min(route.most_thinning, 2) if is_large else route.most_thinning
     return int(np.clip(round(correlation_time / _DRAWS_PER_CORRELATION_TIME), 1, most))
-
-
-def _pieces(
-    chains: Chains, block: Block, index: int, run: Run, draws: int, bar: tqdm
-) -> Iterator[Draws]:
-    rng = np.random.default_rng([run.seed, index, run.kept, 1])
-    for count in _piece_sizes(draws, block, run):
-        yield _completed(chains.advance(count, run.thin or 1), block.target, rng)
-        bar.update(count)
 
 
 def _completed(draws: Draws, target: Target, rng: np.random.Generator) -> Draws:

@@ -89,8 +89,13 @@ class Stack:
         ]
 
     def in_order(self, parts: list[np.ndarray]) -> np.ndarray:
-        """Arrays for the rows of the blocks in turn, as one array in the stack's order."""
-        return np.concatenate(parts)[np.argsort(np.hstack([block.rows for block in self.blocks]))]
+        """Arrays for the rows of the blocks in turn, in the stack's order. NaN fills any rest."""
+        whole = np.concatenate(parts)
+        if len(whole) < len(self):
+            whole = np.concatenate(
+                [whole, np.full((len(self) - len(whole), *whole.shape[1:]), np.nan)]
+            )
+        return whole[np.argsort(np.hstack([block.rows for block in self.blocks]))]
 
     def solve(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
         """A function of each block, for the whole stack."""

@@ -1,92 +1,85 @@
 """Posterior summaries from a run whose draws are not kept."""
 
 import copy
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gibbsprior.core.checks import require_memory
-from gibbsprior.inference.diagnostics import Diagnosis
+from gibbsprior.core.checks import real_array, require_memory
+from gibbsprior.inference.check import measure, some_draws, warn_of_misfit
+from gibbsprior.inference.diagnostics import Diagnosis, mixing
 from gibbsprior.inference.origin import Origin, digest
+from gibbsprior.inference.patience import Patience
 from gibbsprior.inference.run import Run, advance
 from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.numerics.running import RunningMoments, RunningQuantiles
 from gibbsprior.samplers.chains import Draws
 
-_PILOT_DRAWS = 32
-_WORKING_ENTRIES = 200
+Functions = Mapping[str, Callable[[np.ndarray], Any]]
+
+_PILOT_DRAWS = 64
+_WORKING_ENTRIES = 250
+_FIRST_DRAWS, _INDEPENDENT_DRAWS = 250, 1000
 MOST_CONTINUED = 2**17
 """The unknowns of a stack up to which a summary holds on to its running sums."""
 
 
-class RunningSums:
-    """Moments and histograms of one block's draws, for a run of ``draws`` in each chain."""
+class RunningSummary:
+    """Moments and histograms of one quantity, for a run of ``draws`` in each chain."""
 
     def __init__(self, draws: int) -> None:
-        self.moments, self.divergences = {"x": RunningMoments(draws)}, 0
-        self.pilot: list[np.ndarray] = []
+        self.moments, self.pilot = RunningMoments(draws), list[np.ndarray]()
         self.quantiles: RunningQuantiles | None = None
 
-    def replanned(self, draws: int) -> "RunningSums":
-        """A copy, for a longer run."""
-        sums = copy.deepcopy(self)
-        for moments in sums.moments.values():
-            moments.replan(draws)
-        return sums
+    def update(self, values: np.ndarray) -> None:
+        """Take in values led by (chains, count)."""
+        self.pilot.append(values)
+        if self.quantiles or sum(len(a) * a.shape[1] for a in self.pilot) >= _PILOT_DRAWS:
+            self._flushed()
 
-    def update(self, draws: Draws) -> None:
-        """Take in the next piece."""
-        signal = self.moments["x"]
-        for name in {"x", "lp", "scale", "noise"} & set(draws):
-            self.moments.setdefault(name, RunningMoments(signal.planned)).update(draws[name])
-        self.divergences += int(np.sum(draws.get("diverging", 0)))
-        self.pilot.append(draws["x"])
-        if self.quantiles is None and signal.seen >= min(_PILOT_DRAWS, signal.planned):
-            first = np.hstack(self.pilot)
-            self.quantiles = RunningQuantiles(first.mean(axis=(0, 1)), first.std(axis=(0, 1)))
-        while self.quantiles is not None and self.pilot:
-            self.quantiles.update(self.pilot.pop())
-
-    def signal(self, level: float, is_markov: bool) -> Draws:
-        """The fields of a ``Summary`` that describe x, flat."""
-        assert self.quantiles is not None
-        moments = self.moments["x"]
-        sd, total = np.sqrt(moments.variance()), moments.sums.shape[2] * moments.seen
-        ess = moments.effective_size() if is_markov else np.full(sd.shape, float(total))
+    def fields(self, level: float, is_markov: bool, must_move: bool = False) -> Draws:
+        """The arrays of a ``Summary``."""
+        quantiles, moments = self._flushed(), self.moments
+        sd, (rhat, ess) = np.sqrt(moments.variance()), mixing(moments, must_move)
+        ess = ess if is_markov else np.full(sd.shape, 1.0 * moments.sums.shape[2] * moments.seen)
         return {
             "mean": moments.mean(),
             "sd": sd,
-            "lower": self.quantiles.quantile((1 - level) / 2),
-            "upper": self.quantiles.quantile((1 + level) / 2),
+            "lower": quantiles.quantile((1 - level) / 2),
+            "upper": quantiles.quantile((1 + level) / 2),
             "mcse": sd / np.sqrt(ess),
             "ess": ess,
-            "rhat": moments.rhat(),
+            "rhat": rhat,
         }
 
-    def latents(self) -> Draws:
-        """The means of the other unknowns."""
-        return {name: m.mean() for name, m in self.moments.items() if name not in ("x", "lp")}
-
-    def diagnosis(self) -> Diagnosis:
-        """The worst figures of all that is watched."""
-        rhat = np.max([moments.rhat().max() for moments in self.moments.values()])
-        ess = np.min([moments.effective_size().min() for moments in self.moments.values()])
-        return Diagnosis(rhat, ess, self.divergences)
+    def _flushed(self) -> RunningQuantiles:
+        if self.quantiles is None:
+            count = math.ceil(_PILOT_DRAWS / len(self.pilot[0]))
+            first = np.hstack([values[:, :count] for values in self.pilot])[:, :count]
+            self.quantiles = RunningQuantiles(np.concatenate(first).astype(float))
+            self.moments.origin = self.quantiles.median
+        while self.pilot:
+            self.moments.update(values := self.pilot.pop(0))
+            self.quantiles.update(values)
+        return self.quantiles
 
 
 class Checkpoint(NamedTuple):
-    """What continues a summary."""
+    """What continues a summary. ``sums`` has an entry for each block, unless that is too much."""
 
     run: Run
-    sums: list[RunningSums]
+    sums: list[dict[str, RunningSummary]]
+    divergences: int
     origin: Origin
+    misfit: Draws
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Arrays shaped like the signal, or like the stack of signals.
+    """What ``Posterior.summarize`` returns: arrays shaped like the signal, or the stack of them.
 
     Attributes:
         mean: The posterior mean.
@@ -95,11 +88,18 @@ class Summary:
         upper: Its upper end.
         mcse: The Monte Carlo standard error of the mean.
         ess: The effective sample size of the mean, from ten batches in each chain.
-        rhat: Split R-hat.
+        rhat: Split R-hat, of the values or of their spread, whichever is larger.
+        unmixed: True where the diagnostics failed, so that the other figures are less sure.
         level: The interval's probability.
         sampler: The sampler's name.
+        draws: The draws in each chain.
         scale: The posterior mean of a random scale, else None.
         noise: The posterior mean of an unknown noise level, else None.
+        of: A ``Summary`` of each function given as ``of=``, and of each unknown besides x.
+
+    >>> summary = post.summarize(of={"total": np.sum})
+    >>> summary.mean.shape, bool(summary.of["total"].lower > 0)
+    ((2,), True)
     """
 
     mean: np.ndarray
@@ -109,13 +109,19 @@ class Summary:
     mcse: np.ndarray
     ess: np.ndarray
     rhat: np.ndarray
+    unmixed: np.ndarray
     level: float
     sampler: str
+    draws: int
     scale: np.ndarray | None = None
     noise: np.ndarray | None = None
+    of: dict[str, "Summary"] = field(default_factory=dict)
     _checkpoint: Checkpoint | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
+        if self.mean.ndim == 0:
+            interval = f"{self.level:.0%} interval [{self.lower:.4g}, {self.upper:.4g}]"
+            return f"Summary({self.mean:.4g} ± {self.sd:.2g}, {interval})"
         return (
             f"Summary(shape={self.mean.shape}, sampler={self.sampler!r}, median sd "
             f"{np.median(self.sd):.3g}, least ESS {self.ess.min():.0f}, worst R-hat "
@@ -124,51 +130,124 @@ class Summary:
 
 
 def summarize(
+    run: Run, stack: Stack, count: int | None, level: float, of: Functions, progress: bool | None
+) -> Summary:
+    """The summary of a new run. With no ``count``, it is as short as its diagnostics allow."""
+    is_open = count is None and run.is_markov
+    count = count or (_FIRST_DRAWS if run.is_markov else _INDEPENDENT_DRAWS)
+    patience, earlier = Patience(run, None if is_open else count), None
+    while True:
+        summary, diagnosis = _summarize(run, stack, count, level, of, progress, earlier)
+        assert summary._checkpoint
+        run = summary._checkpoint.run
+        if not diagnosis or not (factor := patience.factor(run, diagnosis)):
+            return _reported(summary, diagnosis, stack, patience.has_stalled)
+        if not is_open:
+            run = run.restarted(math.ceil(factor))
+        elif summary._checkpoint.sums and not diagnosis.is_severe:
+            count, earlier = math.ceil((factor - 1) * run.kept), summary._checkpoint
+        else:
+            count, earlier, run = math.ceil(factor * run.kept), None, run.restarted(1)
+        del summary
+
+
+def continued(
+    summary: Summary, stack: Stack, count: int, of: Functions, progress: bool | None
+) -> Summary:
+    """A new summary, of ``count`` more draws in each chain."""
+    earlier = checkpoint_of(summary, stack)
+    if not earlier.sums:
+        raise ValueError(
+            f"The summary of a stack can be extended only if it is whole, and has at most "
+            f"{MOST_CONTINUED:,} unknowns in all. Summarize the rows that need it."
+        )
+    if (names := set(summary.of) - set(stack.target.unknowns)) != set(of):
+        raise ValueError(f"Pass of= with the functions that this summary has: {sorted(names)}.")
+    earlier = copy.deepcopy(earlier)
+    longer = _summarize(earlier.run, stack, count, summary.level, of, progress, earlier)
+    return _reported(*longer, stack)
+
+
+def checkpoint_of(summary: Summary, stack: Stack) -> Checkpoint:
+    """The checkpoint of a summary, which must be of this stack."""
+    if summary._checkpoint is None:
+        raise TypeError("Pass the whole result of summarize(), not an entry of its `of`.")
+    summary._checkpoint.origin.require(stack)
+    return summary._checkpoint
+
+
+def _reported(
+    summary: Summary, diagnosis: Diagnosis | None, stack: Stack, has_stalled: bool = False
+) -> Summary:
+    assert summary._checkpoint
+    if diagnosis and not summary._checkpoint.run.is_interrupted:
+        diagnosis.warn(has_stalled)
+    warn_of_misfit(summary._checkpoint.misfit, stack.measurements.shape)
+    return summary
+
+
+def _summarize(
     run: Run,
     stack: Stack,
     count: int,
     level: float,
+    of: Functions,
     progress: bool | None,
-    earlier: list[RunningSums] | None = None,
-) -> Summary:
-    """The summary after ``count`` more draws, which add to the ``earlier`` sums of each block."""
-    target, total = stack.target, run.kept + count
+    earlier: Checkpoint | None,
+) -> tuple[Summary, Diagnosis | None]:
+    """One stretch of a run, which adds in place to the ``earlier`` sums."""
+    target, total, space = stack.target, run.kept + count, stack.target.space
     entries = 8 * len(stack) + _WORKING_ENTRIES * run.chains // 4
     require_memory("The summary", (entries, target.dim), "Split the stack, or use fewer chains.")
+    if taken := set(of) & {"lp", "misfit", *target.unknowns}:
+        raise ValueError(f"The name {taken.pop()!r} is taken. Give that function another.")
     may_continue = len(stack) == 1 or len(stack) * target.dim <= MOST_CONTINUED
-    waiting, kept, diagnoses, origins = iter(earlier or []), [], [], []
+    kept, origins, divergences = [], [], earlier.divergences if earlier else 0
 
-    def describe(block: Block, pieces: Iterator[Draws]) -> Draws:
-        sums = next(waiting).replanned(total) if earlier else RunningSums(total)
+    def describe(block: Block, pieces: Iterator[Draws]) -> dict[str, Draws]:
+        nonlocal divergences
+        sums = earlier.sums[len(origins)] if earlier else {}
+        for running in sums.values():
+            running.moments.replan(total)
         for draws in pieces:
-            sums.update(draws)
+            signals = space.unflatten(draws["x"])
+            values = {name: draws[name] for name in (*target.unknowns, "lp")}
+            values |= {name: _of_each(name, f, signals) for name, f in of.items()}
+            for name, array in values.items():
+                sums.setdefault(name, RunningSummary(total)).update(array)
+            divergences += int(np.sum(draws.get("diverging", 0)))
         kept.extend([sums] * may_continue)
-        diagnoses.append(sums.diagnosis())
         origins.append((draws["x"][0, -1, 0].copy(), draws["lp"][0, -1, 0]))
-        found = sums.signal(level, run.is_markov)
-        found |= {side: target.box.clip(found[side]) for side in ("lower", "upper")}
-        return {name: target.space.unflatten(a) for name, a in found.items()} | sums.latents()
+        found = {name: own.fields(level, run.is_markov, name == "x") for name, own in sums.items()}
+        for name, array in found["x"].items():
+            is_end = name in ("lower", "upper")
+            found["x"][name] = space.unflatten(target.box.clip(array) if is_end else array)
+        return found | {"misfit": measure(block, some_draws(draws), stack.measurements.shape)}
 
-    run, parts = advance(run, stack, count, describe, progress)
-    if run.is_markov:
-        rhats, sizes, divergences = zip(*diagnoses, strict=True)
-        Diagnosis(np.max(rhats), np.min(sizes), sum(divergences)).warn(run.chains, total)
-    arrays = {
-        name: stack.measurements.unstack(stack.in_order([part[name] for part in parts]))
-        for name in parts[0]
+    run, parts = advance(run, stack, count, describe, progress, may_stop=True)
+    whole = {
+        name: {key: stack.in_order([part[name][key] for part in parts]) for key in arrays}
+        for name, arrays in parts[0].items()
     }
     origin = Origin(stack.measurements.values, *origins[0], digest(target.box))
-    checkpoint = Checkpoint(run, kept, origin) if may_continue else None
-    return Summary(level=level, sampler=run.sampler, _checkpoint=checkpoint, **arrays)
+    kept = kept if len(parts) == len(stack.joined(run.joins)) else []
+    checkpoint = Checkpoint(run, kept, divergences, origin, whole.pop("misfit"))
+    rhats, sizes = (np.hstack([a[key].ravel() for a in whole.values()]) for key in ("rhat", "ess"))
+    diagnosis = Diagnosis(rhats, sizes, divergences, run.chains, run.kept)
+    ends = np.cumsum([arrays["mean"].size for arrays in whole.values()])
+    marks, summaries = np.split((diagnosis.shortfalls > 1) & run.is_markov, ends), {}
+    for (name, arrays), unmixed in zip(whole.items(), marks, strict=False):
+        arrays["unmixed"] = unmixed.reshape(arrays["mean"].shape)
+        own: dict[str, Any] = {key: stack.measurements.unstack(a) for key, a in arrays.items()}
+        summaries[name] = Summary(level=level, sampler=run.sampler, draws=run.kept, **own)
+    signal, _ = summaries.pop("x"), summaries.pop("lp")
+    scale, noise = (summaries[n].mean if n in target.unknowns else None for n in ("scale", "noise"))
+    summary = replace(signal, scale=scale, noise=noise, of=summaries, _checkpoint=checkpoint)
+    return summary, diagnosis if run.is_markov else None
 
 
-def continued(summary: Summary, stack: Stack, count: int, progress: bool | None) -> Summary:
-    """A new summary, of ``count`` more draws in each chain."""
-    if summary._checkpoint is None:
-        raise ValueError(
-            f"The summary of a stack can be extended only up to {MOST_CONTINUED:,} unknowns in "
-            "all. Split the stack."
-        )
-    run, sums, origin = summary._checkpoint
-    origin.require(stack)
-    return summarize(run, stack, count, summary.level, progress, sums)
+def _of_each(name: str, function: Callable[[np.ndarray], Any], signals: np.ndarray) -> np.ndarray:
+    """A user's function of each signal, for signals led by (chains, count, rows)."""
+    values = [function(x.copy()) for x in signals.reshape(-1, *signals.shape[3:])]
+    array = real_array(f"The function {name!r} of a draw", values)
+    return array.reshape(signals.shape[:3] + array.shape[1:])

@@ -33,6 +33,11 @@ class Target(eqx.Module):
         return self.prior.center
 
     @property
+    def unknowns(self) -> tuple[str, ...]:
+        """The names in a draw that belong to the posterior. The rest are statistics."""
+        return ("x", *self.prior.unknowns, *self.data.unknowns)
+
+    @property
     def is_conjugate(self) -> bool:
         """Whether a Gaussian prior would give a Gaussian posterior."""
         is_known = not self.data.level.is_random

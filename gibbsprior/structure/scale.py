@@ -49,6 +49,10 @@ class ScaleLaw(eqx.Module):
         return self.given(lambda shape: gamma(shape, jnp.shape(gauge)), gauge, dim)
 
     @abc.abstractmethod
+    def gauge_quantiles(self, tail: float, dim: int) -> np.ndarray:
+        """The gauges of prior draws that have this share below them, and above them."""
+
+    @abc.abstractmethod
     def given(self, gamma: Callable[[Any], AnyArray], gauge: AnyArray, dim: Degrees) -> AnyArray:
         """``draw``, from a function that draws standard gamma numbers of a given shape."""
 
@@ -66,6 +70,9 @@ class FixedScale(ScaleLaw):
 
     def given(self, gamma: Callable[[Any], AnyArray], gauge: AnyArray, dim: Degrees) -> AnyArray:
         return 0 * gauge + 1
+
+    def gauge_quantiles(self, tail: float, dim: int) -> np.ndarray:
+        return special.gammaincinv(dim, np.array([tail, 1 - tail]))
 
 
 class RandomScale(ScaleLaw):
@@ -100,6 +107,11 @@ class RandomScale(ScaleLaw):
 
     def given(self, gamma: Callable[[Any], AnyArray], gauge: AnyArray, dim: Degrees) -> AnyArray:
         return (self.b + gauge) / gamma(self.a + dim)
+
+    @np.errstate(divide="ignore", over="ignore")
+    def gauge_quantiles(self, tail: float, dim: int) -> np.ndarray:
+        # b/(b + gauge) is Beta(a, dim).
+        return self.b * (1 / special.betaincinv(self.a, dim, np.array([1 - tail, tail])) - 1)
 
     def __repr__(self) -> str:
         return f"RandomScale(a={self.a}, b={self.b})"

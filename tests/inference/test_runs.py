@@ -78,15 +78,17 @@ def test_diagnostics_and_smoothing_mean_the_same_on_both_lines(rng):
 @pytest.mark.parametrize(
     ("spoil", "divergences", "message"),
     [
-        (lambda x: x * [[[1]], [[1]], [[1]], [[0]]], 0, "never moved"),
+        (lambda x: x * [[[1]], [[1]], [[1]], [[0]]], 0, "Do not rely.*R-hat reaches"),
+        (lambda x: x * (np.arange(50) != 17), 0, "never moved"),
+        (lambda x: x * np.where(np.arange(200).reshape(4, 1, 50) == 17, 0.05, 1), 0, "1 of 50"),
         (lambda x: x + np.arange(4)[:, None, None] * (np.arange(50) == 17), 0, "R-hat reaches"),
-        (lambda x: np.repeat(x[:, :50], 20, axis=1), 0, "effective sample size.*raise draws="),
-        (lambda x: x, 3, "3 transitions diverged"),
+        (lambda x: np.repeat(x[:, :50], 20, axis=1), 0, "effective sample size.*extend"),
+        (lambda x: x, 3, "usable: 3 transitions diverged"),
     ],
 )
 def test_a_bad_run_gets_one_warning(spoil, divergences, message, rng):
     with pytest.warns(gp.SamplingWarning, match=message) as caught:
-        diagnose([spoil(rng.normal(size=(4, 1000, 50)))], divergences).warn(4, 1000)
+        diagnose([spoil(rng.normal(size=(4, 1000, 50)))], divergences).warn()
     assert len(caught) == 1
 
 
@@ -156,7 +158,7 @@ def test_a_sampler_that_does_not_apply_is_refused():
 @pytest.mark.parametrize("sampler", ["exact", "gibbs"])
 def test_a_summary_describes_the_draws_that_it_does_not_keep(sampler):
     posterior = posterior_for(sampler, [Y, 3 * Y])
-    summary, x = posterior.summarize(level=0.8), posterior.draws()
+    summary, x = posterior.summarize(1000, level=0.8), posterior.draws()
     np.testing.assert_allclose(summary.mean, x.mean(axis=(0, 1)))
     np.testing.assert_allclose(summary.sd, x.std(axis=(0, 1)))
     interval = np.quantile(x, [0.1, 0.9], axis=(0, 1))

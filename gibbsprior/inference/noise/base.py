@@ -45,6 +45,10 @@ class NoiseModel(eqx.Module):
     def pointwise(self, prediction: np.ndarray, y: np.ndarray, level: np.ndarray) -> np.ndarray:
         """log p(y_i | the other y, x, level), for a y with NaN where it is missing."""
 
+    @abc.abstractmethod
+    def scores(self, rng: np.random.Generator, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The residuals of standardised values, as standard normal numbers at a level of 1."""
+
     @property
     def level(self) -> ScaleLaw:
         """Hook: the law of the factor on the noise's variance."""

@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from scipy import stats
+from scipy import special, stats
 
 from gibbsprior.core.checks import real_array
 from gibbsprior.core.precision import AnyArray, Array, to_jax
@@ -63,6 +63,14 @@ class PoissonCounts(NoiseModel):
 
     def log_constant(self, y: np.ndarray, observed: np.ndarray) -> np.ndarray:
         return stats.poisson.logpmf(y, y).sum(axis=-1)
+
+    def scores(self, rng: np.random.Generator, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
+        # The deviance takes over where the randomised quantile would round to 0 or 1.
+        rate = np.maximum(prediction + self.background, 1e-12)
+        below = np.where(y > 0, special.pdtr(y - 1, rate), 0)
+        level = below + rng.random(rate.shape) * (special.pdtr(y, rate) - below)
+        deviance = np.sign(y - rate) * np.sqrt(2 * special.kl_div(y, rate).clip(0))
+        return np.where(abs(level - 0.5) < 0.5 - 1e-12, special.ndtri(level), deviance)
 
     def gaussian_stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # The noisiest row sets the weights, so that the stand-in is never the narrower.

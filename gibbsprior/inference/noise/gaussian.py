@@ -29,6 +29,9 @@ class Gaussian(NoiseModel):
     def log_constant(self, y: np.ndarray, observed: np.ndarray) -> np.ndarray:
         return np.full(len(y), -observed.sum() / 2 * math.log(2 * math.pi))
 
+    def scores(self, rng: np.random.Generator, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return y - prediction
+
 
 class GaussianNoise(Gaussian):
     """Gaussian noise of known size. For complex y, it describes each of the two parts.

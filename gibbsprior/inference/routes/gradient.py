@@ -56,7 +56,8 @@ class Whitened(eqx.Module):
 
     def _terms(self, z: Array, data: State) -> tuple[Array, Array, Array, Array]:
         target, coordinates = self.target, self.coordinates(z, data)
-        x, log_slope = self.basis.apply(coordinates), jnp.zeros((), z.dtype)
+        log_slope: Array = jnp.zeros((), z.dtype)
+        x = self.basis.apply(coordinates)
         if not target.box.is_everything:
             x, log_slope = target.box.squash(target.center + x, data["width"])
             x -= target.center

@@ -11,6 +11,7 @@ from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.inference.noise.base import NoiseModel
 from gibbsprior.inference.noise.gaussian import Gaussian
 from gibbsprior.operators.base import Operator
+from gibbsprior.samplers.chains import Draws
 from gibbsprior.structure.scale import ScaleLaw
 
 SVD_LIMIT = 4096
@@ -84,6 +85,22 @@ class DataTerm(eqx.Module):
         """
         return chord_excess(self.energy(self.misfit_rows(points, y)))
 
+    def scores(self, rng: np.random.Generator, draws: Draws, y: np.ndarray) -> np.ndarray:
+        """Residuals at posterior draws, which are standard normal if the model is right."""
+        scores = self.noise.scores(rng, self.forward.apply_rows(draws["x"]), y)
+        if self.level.is_random:
+            scores *= self.noise.unit / draws["noise"][..., None]
+        return scores
+
+    def most_scatter(self, y: np.ndarray) -> np.ndarray:
+        """Hook: the largest noise, relative to the stated one, that each y alone allows."""
+        return np.full(len(y), np.inf)
+
+    @property
+    def unknowns(self) -> tuple[str, ...]:
+        """The names of what is inferred besides x, from ``latents`` or from the sampler."""
+        return ("noise",) * self.level.is_random
+
     def latents(self, rng: np.random.Generator, misfit: np.ndarray) -> dict[str, np.ndarray]:
         """Draws, given x, of the variables that the energy integrates out."""
         if not self.level.is_random:
@@ -109,6 +126,10 @@ class LinearGaussian(DataTerm):
         # Even a rank-deficient A has its range inside the span of Q, so this errs low.
         basis = np.linalg.qr(self.matrix())[0]
         return ((y - y @ basis @ basis.T) ** 2).sum(axis=1) / 2
+
+    def most_scatter(self, y: np.ndarray) -> np.ndarray:
+        squares = (y**2).sum(axis=1)
+        return np.sqrt(np.where(squares > 0, squares, np.inf) / max(self.observed.sum(), 1))
 
     def least_curvature(self) -> float:
         if not self.fits_densely(DENSE_LIMIT) or self.forward.shape[0] < self.forward.shape[1]:

@@ -7,6 +7,9 @@ import equinox as eqx
 import numpy as np
 
 from gibbsprior.bodies.base import StarBody
+from gibbsprior.bodies.image import ImageBody
+from gibbsprior.bodies.stationary import StationaryBody
+from gibbsprior.bodies.wavelet import WaveletBody
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import AnyArray, Array, map_rows
@@ -15,6 +18,9 @@ from gibbsprior.gauges.rounding import longest_reach, rounding_factor
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.structure.groups import GroupSum
 from gibbsprior.structure.scale import ScaleLaw
+
+_FEWEST_EXAMPLES = 20
+_SPECTRAL = (StationaryBody, WaveletBody)
 
 
 class PriorTerm(eqx.Module):
@@ -67,6 +73,21 @@ class PriorTerm(eqx.Module):
         """Minus the log density at this gauge, but for ``log_normalizer``."""
         return self.scale.energy(gauge, len(self.center))
 
+    @property
+    def usual_gauges(self) -> tuple[float, float]:
+        """Hook: the range that the gauges of real signals are expected in."""
+        return -np.inf, np.inf
+
+    @property
+    def expects_smoothness(self) -> bool:
+        """Hook: whether neighbouring entries should be alike."""
+        return False
+
+    @property
+    def unknowns(self) -> tuple[str, ...]:
+        """The names of the ``latents``."""
+        return ("scale",) * self.scale.is_random
+
     def latents(self, rng: np.random.Generator, gauge: np.ndarray) -> dict[str, np.ndarray]:
         """Draws, given x, of the variables that the energy integrates out."""
         if not self.scale.is_random:
@@ -78,10 +99,23 @@ class GibbsTerm(PriorTerm):
     """The term of a ``GibbsPrior``."""
 
     body: StarBody
+    gauge_range: np.ndarray | None = None
 
     @staticmethod
     def of(prior: GibbsPrior) -> "GibbsTerm":
-        return GibbsTerm(prior.center.ravel(), prior.scale, prior.body)
+        known = getattr(prior.report, "gauge_range", None)
+        is_ample = known is not None and prior.report.examples >= _FEWEST_EXAMPLES
+        usual = np.array(known) if is_ample else prior.scale.gauge_quantiles(1e-3, prior.body.dim)
+        return GibbsTerm(prior.center.ravel(), prior.scale, prior.body, usual)
+
+    @property
+    def usual_gauges(self) -> tuple[float, float]:
+        return super().usual_gauges if self.gauge_range is None else tuple(self.gauge_range)
+
+    @property
+    def expects_smoothness(self) -> bool:
+        # Bodies with a square transform learn a spectrum, which may well be white.
+        return isinstance(self.body, ImageBody) and not isinstance(self.body, _SPECTRAL)
 
     def point_gauge(self, offset: Array) -> Array:
         return self.body.point_gauge(offset)

@@ -16,6 +16,7 @@ from gibbsprior.samplers.gibbs.move import GaussianMove
 from gibbsprior.samplers.gibbs.reflections import Walls
 
 _MOST_BOUNCES = 3000
+_Flight = tuple[Array, Array, Array, Array]
 
 
 class BoxBounces(GaussianMove):
@@ -37,7 +38,7 @@ class BoxBounces(GaussianMove):
         mean = root @ solve_triangular(factor, precision * data["backprojection"], lower=True)
         covariance, low, high = root @ root.T, self.walls.lower - mean, self.walls.upper - mean
 
-        def bounce(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        def bounce(state: _Flight) -> _Flight:
             gap, velocity, left, count = state
             times = jnp.minimum(_impact(gap, velocity, low), _impact(-gap, -velocity, -high))
             wall = times.argmin()
@@ -50,8 +51,7 @@ class BoxBounces(GaussianMove):
         # Data that press hard on a wall cause many impacts, which only a short flight survives.
         uniform = ndtr(noise[0])
         duration = jnp.where(uniform < 0.3, 2 * jnp.exp(30 * (uniform - 0.3)), 1 + 1.5 * uniform)
-        start: tuple[Array, ...]
-        start = (self.to_signal.apply(z) - mean, root @ noise[1:], duration, jnp.array(0))
+        start: _Flight = (self.to_signal.apply(z) - mean, root @ noise[1:], duration, jnp.array(0))
         gap, _, left, _ = jax.lax.while_loop(
             lambda state: (state[2] > 0) & (state[3] < _MOST_BOUNCES), bounce, start
         )

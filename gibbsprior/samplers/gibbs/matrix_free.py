@@ -107,7 +107,7 @@ class MatrixFreePrecision(eqx.Module):
 def _mass(bound: Operator | Array, weights: Array) -> Array:
     """A diagonal that is at least Mᵀ diag(weights) M, from a bound on M."""
     if not isinstance(bound, Operator):
-        return jnp.max(weights) * bound
+        return jnp.asarray(bound) * jnp.max(weights)
     # Gershgorin's bound. An FFT may round a zero to either side.
     return abs(bound.adjoint(weights * bound.apply(jnp.ones(bound.shape[1], weights.dtype))))
 

@@ -3,7 +3,9 @@
 exp(−‖t‖/s) is a mixture of N(t; 0, vI), and 1/v given t is inverse Gaussian.
 """
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +42,7 @@ class NormGibbs(LatentGaussian):
         norms = self.penalty.norms(self.penalty.operator.apply(z))
         dilate: Array = jnp.ones((), z.dtype)
         if self.scale.is_random:
-            gamma = partial(standard_gamma, uniform[groups:], normal[groups:])
+            gamma: Callable[[Any], Any] = partial(standard_gamma, uniform[groups:], normal[groups:])
             dilate = self.scale.given(gamma, norms.sum(), len(z))
         unit = unit_variances(norms / dilate, normal[:groups], uniform[:groups])
         return self.penalty.per_row(dilate**2 * unit)
