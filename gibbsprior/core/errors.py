@@ -1,8 +1,7 @@
 """The library's warnings. Bad input raises ``ValueError`` or ``TypeError``."""
 
-import traceback
+import inspect
 import warnings
-from itertools import takewhile
 
 
 class SamplingWarning(UserWarning):
@@ -19,6 +18,7 @@ class ConvergenceWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the caller's own line, however deep in the library this is."""
-    modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(None))
-    own = takewhile(lambda name: name.startswith(("gibbsprior.", "contextlib")), modules)
-    warnings.warn(message, category, stacklevel=2 + len(list(own)))
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(("gibbsprior.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
