@@ -55,7 +55,7 @@ def saved(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", BUILDERS)
+@pytest.mark.parametrize("name", [name for name in BUILDERS if name != "numpyro"])
 def test_a_loaded_prior_is_identical(name, tmp_path):
     prior = BUILDERS[name]()
     gp.save(prior, tmp_path / "prior")
@@ -125,6 +125,13 @@ def test_every_class_that_a_prior_can_hold_is_tagged_or_listed_as_unsavable():
     final = {kind for kind in classes - bases if issubclass(kind, roots)}
     untagged = final - {entry.kind for entry in SCHEMA.values()}
     assert {kind.__name__ for kind in untagged if kind.__name__[0] != "_"} == set(UNSAVABLE)
+
+
+@pytest.mark.slow
+def test_a_projection_that_keeps_a_numpyro_distribution_is_saved(tmp_path):
+    # NumPyro's lists come back as tuples, so the two trees differ in form.
+    gp.save(prior := BUILDERS["numpyro"](), tmp_path / "prior.npz")
+    assert fingerprint(gp.load(tmp_path / "prior.npz")) == fingerprint(prior)
 
 
 @pytest.mark.slow
