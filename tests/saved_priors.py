@@ -80,6 +80,14 @@ BUILDERS = {
     ),
     "isotropic_tv": lambda: gp.GibbsPrior(gp.TotalVariation((2, 2), isotropic=True)),
     "filters": lambda: gp.GibbsPrior(_new("body.filters", _normal(2, 1, 3), 4)),
+    "experts": lambda: gp.GibbsPrior(
+        _new(
+            "body.experts",
+            [_new("expert_bank", _normal(2, 3, 2, 3), _normal(3, 2), [1, 9], 2)],
+            (5, 2),
+            1,
+        )
+    ),
     "flow": lambda: gp.GibbsPrior(
         gp.HomogeneousFlow(_normal(2, 2, 2), _normal(1, 4, 1), _normal(1, 1, 4) / 2)
     ),

@@ -15,11 +15,16 @@ class ImageBody(Pullback):
 
     def _checked_shape(self, shape: Any) -> tuple[int, ...]:
         """A shape that this body can be resized to."""
-        shape = shape_tuple("shape", shape)
-        if len(shape) != len(self.signal_shape):
-            raise ValueError(
-                f"This prior describes signals of shape {self.signal_shape}, and can be resized "
-                f"only to shapes with {len(self.signal_shape)} axes, not to {shape}. Call "
-                "prior.resized(shape) with the signal's shape, or give the operator that shape."
-            )
-        return shape
+        return resized_shape(self.signal_shape, shape)
+
+
+def resized_shape(old: tuple[int, ...], shape: Any) -> tuple[int, ...]:
+    """``shape``, if a body for signals of the ``old`` one can be resized to it."""
+    shape = shape_tuple("shape", shape)
+    if len(shape) != len(old):
+        raise ValueError(
+            f"This prior describes signals of shape {old}, and can be resized only to shapes with "
+            f"{len(old)} axes, not to {shape}. Call prior.resized(shape) with the signal's shape, "
+            "or give the operator that shape."
+        )
+    return shape

@@ -77,6 +77,7 @@ SCHEMA = {
     "body.block_norm": Entry("bodies.block_norm.BlockNorm", "blocks"),
     "body.dilate": Entry("bodies.base.Dilate", _PULLBACK),
     "body.ellipsoid": Entry("bodies.linear.Ellipsoid", _PULLBACK),
+    "body.experts": Entry("bodies.experts.ExpertsBody", "banks mean_weight shape channel_axis"),
     "body.faceted": Entry("bodies.polytope.Faceted", "cones normals"),
     "body.filters": Entry("bodies.filters.FilterBody", _PULLBACK),
     "body.flow": Entry("bodies.flow.HomogeneousFlow", "linears inputs outputs"),
@@ -95,6 +96,7 @@ SCHEMA = {
     "body.total_variation": Entry("bodies.total_variation.TotalVariation", _PULLBACK),
     "body.union": Entry("bodies.union.Union", "parts"),
     "body.wavelet": Entry("bodies.wavelet.WaveletBody", _PULLBACK),
+    "expert_bank": Entry("structure.experts.Bank", "filters log_weights deviations dilation"),
     "group_sum": Entry("structure.groups.GroupSum", "operator blocks"),
     "cones": Entry("bodies.hull.Cones", "vertices corners log_volumes"),
     "parts.assorted": Entry("bodies.parts.Assorted", "bodies"),
@@ -167,6 +169,7 @@ UNSAVABLE = {
     "CustomBody": "a CustomBody, whose gauge is a Python function",
     "Function": "an operator that is a Python function",
     "Callback": "a LinearOperator, which is Python code",
+    "FilterBanks": "the filters of a field of experts without their body",
     "Bare": "a log density that is a Python function",
     "CustomProfile": "a profile that is a Python function",
 }

@@ -1,4 +1,4 @@
-"""A bank of small convolutions, completed by the mean."""
+"""Banks of small convolutions, completed by the mean."""
 
 import math
 from typing import Any
@@ -12,14 +12,26 @@ from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator, as_stored, with_absolute_arrays
 
 
-def patches(signal: Array, window: tuple[int, ...], mode: str) -> Array:
-    """The patch around each entry, as the columns of a matrix; ``mode`` extends the signal."""
-    padded = jnp.pad(signal, [((k - 1) // 2, k // 2) for k in window], mode)
-    shifts = [
-        jax.lax.slice(padded, start, np.add(start, signal.shape).tolist())
-        for start in np.ndindex(window)
-    ]
-    return jnp.stack(shifts).reshape(len(shifts), -1)
+def patches(signal: Array, window: tuple[int, ...], mode: str, dilation: int = 1) -> Array:
+    """The patch around each entry, as the columns of a matrix; ``mode`` extends the signal.
+
+    The window slides along the last axes. A patch holds all of any axes before those, which vary
+    slowest down a column.
+    """
+    lead, grid = signal.shape[: -len(window)], signal.shape[-len(window) :]
+    padded = jnp.pad(signal, [(0, 0)] * len(lead) + margins(window, dilation), mode)
+    shifts = [shifted(padded, dilation * np.array(tap), grid) for tap in np.ndindex(window)]
+    return jnp.stack(shifts, axis=len(lead)).reshape(-1, math.prod(grid))
+
+
+def margins(window: tuple[int, ...], dilation: int) -> list[tuple[int, int]]:
+    """How far a window reaches before and after its middle, along each axis."""
+    return [(dilation * ((size - 1) // 2), dilation * (size // 2)) for size in window]
+
+
+def shifted(array: Array, start: Any, grid: tuple[int, ...]) -> Array:
+    """The part of this shape that begins at ``start``, along the last axes."""
+    return array[..., *(slice(first, first + n) for first, n in zip(start, grid, strict=True))]
 
 
 class FilterBank(Operator):
@@ -54,3 +66,65 @@ class FilterBank(Operator):
     def scaled(self, factor: Any) -> Operator:
         mean_weight = as_stored(factor * self.mean_weight)
         return FilterBank(factor * self.filters, mean_weight, self.input_shape)
+
+
+class FilterBanks(Operator):
+    """x ↦ (the responses to each bank in turn, then mean_weight·the mean of each channel).
+
+    Filters span the channels, and the edges are mirrored.
+
+    Attributes:
+        filters: For each bank, of shape (size, groups, channels, *window).
+        dilations: For each bank, the distance between its taps.
+        channel_axis: The axis of ``input_shape`` that holds the channels, counted from 0, or None.
+    """
+
+    filters: tuple[Array, ...]
+    mean_weight: Array
+    dilations: tuple[int, ...] = eqx.field(static=True)
+    input_shape: tuple[int, ...] = eqx.field(static=True)
+    channel_axis: int | None = eqx.field(static=True)
+
+    @property
+    def grid(self) -> tuple[int, ...]:
+        """The shape of one channel."""
+        return tuple(n for axis, n in enumerate(self.input_shape) if axis != self.channel_axis)
+
+    @property
+    def blocks(self) -> tuple[tuple[int, int, int], ...]:
+        """The rows, as arrays of shape (size, groups, places): each bank's, then the means."""
+        places = math.prod(self.grid)
+        banks = [(bank.shape[0], bank.shape[1], places) for bank in self.filters]
+        return *banks, (1, 1, math.prod(self.input_shape) // places)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (sum(map(math.prod, self.blocks)),)
+
+    def planes(self, x: Array) -> Array:
+        """A flat signal, with shape (channels, *grid)."""
+        signal = x.reshape(self.input_shape)
+        if self.channel_axis is None:
+            return signal[None]
+        return jnp.moveaxis(signal, self.channel_axis, 0)
+
+    def flat(self, planes: Array) -> Array:
+        """The inverse of ``planes``."""
+        return jnp.moveaxis(planes, 0, self.channel_axis or 0).ravel()
+
+    def responses(self, x: Array) -> list[Array]:
+        """The image of x, cut into ``blocks``."""
+        planes, parts = self.planes(x), []
+        for bank, dilation in zip(self.filters, self.dilations, strict=True):
+            columns = patches(planes, bank.shape[3:], "symmetric", dilation)
+            parts.append((bank.reshape(-1, len(columns)) @ columns).reshape(*bank.shape[:2], -1))
+        return [*parts, self.mean_weight * planes.reshape(1, 1, len(planes), -1).mean(axis=-1)]
+
+    def apply(self, x: Array) -> Array:
+        return jnp.concatenate([part.ravel() for part in self.responses(x)])
+
+    def absolute(self) -> Operator:
+        return with_absolute_arrays(self)
+
+    def scaled(self, factor: Any) -> Operator:
+        return jax.tree.map(lambda leaf: as_stored(factor * leaf), self)

@@ -6,6 +6,7 @@ import equinox as eqx
 import numpy as np
 
 from gibbsprior.operators.base import Operator
+from gibbsprior.structure.experts import ExpertField
 from gibbsprior.structure.groups import GroupSum
 
 
@@ -27,4 +28,4 @@ class EllipsoidUnion(eqx.Module):
         return EllipsoidUnion(inner.adjoint_rows(self.whiteners), self.soft)
 
 
-Structure = GroupSum | EllipsoidUnion
+Structure = GroupSum | EllipsoidUnion | ExpertField

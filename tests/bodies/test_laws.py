@@ -9,12 +9,14 @@ from body_laws import LAWS
 
 import gibbsprior as gp
 from gibbsprior.bodies.base import Pullback
+from gibbsprior.bodies.experts import ExpertsBody
 from gibbsprior.bodies.filters import FilterBody
 from gibbsprior.bodies.radial import RadialMean
 from gibbsprior.bodies.stationary import StationaryBody
 from gibbsprior.bodies.wavelet import WaveletBody
 from gibbsprior.io.schema import SCHEMA
 from gibbsprior.operators.base import Scaling
+from gibbsprior.structure.experts import Bank
 
 SKEW = np.array([[2.0, 0.5], [-0.3, 0.4]])
 WIDE = np.array([[1.0, 0.2, -0.7], [0.1, 1.5, 0.9]])
@@ -53,6 +55,7 @@ BODIES = {
     "wavelet": lambda: WaveletBody(gp.operators.Wavelet(4, "haar"), [1, 2]),
     "stationary": lambda: StationaryBody(np.exp(normal(2, 3))),
     "filters": lambda: FilterBody(normal(2, 1, 3), 2),
+    "experts": lambda: ExpertsBody([Bank(normal(1, 2, 1, 2), normal(2, 2), [0.3, 2])], 2),
     "custom, uneven and not convex": lambda: gp.CustomBody(
         lambda x: (
             jnp.minimum(jnp.linalg.norm(STRETCH * x), 3 * abs(x[1]) + abs(x[0]) / 2) + x[0] / 4

@@ -1,0 +1,182 @@
+"""A field of experts: p(x) = exp(−Σ_g ψ_g(‖(Wx)_g‖)), where each exp(−ψ) mixes Gaussians.
+
+Its body has the gauge ‖x‖^(−d) = ∫ r^(d−1) p(rx) dr / Γ(d). The body's Gibbs density has the
+directions of p, and the same normaliser.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gibbsprior.core.precision import Array
+from gibbsprior.numerics.ray_integral import Terms, log_ray_integral
+from gibbsprior.operators.base import Operator
+from gibbsprior.operators.filter_bank import FilterBanks
+
+
+class Bank(eqx.Module):
+    """Experts whose filters have one window. Each is a group of filters that share a variance.
+
+    Attributes:
+        filters: Of shape (group size, groups, channels, *window).
+        log_weights: Of shape (groups, rungs): the weights of the Gaussians, up to a factor.
+        deviations: Their standard deviations, of that shape or (rungs,).
+        dilation: The distance between a filter's taps.
+    """
+
+    filters: Array
+    log_weights: Array
+    deviations: Array
+    dilation: int = eqx.field(static=True, default=1)
+
+
+class Potentials(eqx.Module):
+    """ψ(t) = −log Σ_j exp(log_heights_j − precisions_j·t²/2) for several experts, with ψ(0) = 0.
+
+    Both arrays have shape (rungs, groups, 1). Methods take t², of shape (groups, places).
+    """
+
+    log_heights: Array
+    precisions: Array
+
+    @staticmethod
+    def of(bank: Bank) -> Potentials:
+        """A bank's potentials, in NumPy if it is stored and in JAX if it is traced."""
+        xp = jnp if isinstance(bank.log_weights + bank.deviations, jax.Array) else np
+        deviations = xp.broadcast_to(bank.deviations, bank.log_weights.shape).T[..., None]
+        heights = bank.log_weights.T[..., None] - len(bank.filters) * xp.log(deviations)
+        heights -= heights.max(axis=0)
+        return Potentials(heights - xp.log(xp.exp(heights).sum(axis=0)), deviations**-2.0)
+
+    def __call__(self, squares: Array) -> Array:
+        """ψ."""
+        top, shares = self._shares(squares)
+        return -top - jnp.log(sum(shares))
+
+    def mean_precision(self, squares: Array) -> Array:
+        """ψ′(t)/t, the curvature of the parabola that touches ψ from above."""
+        shares = self._shares(squares)[1]
+        return sum(map(jnp.multiply, shares, self.precisions)) / sum(shares)
+
+    def draw_precision(self, squares: Array, uniform: Array) -> Array:
+        """The precision of a Gaussian drawn given the response, from one uniform number each."""
+        shares = self._shares(squares)[1]
+        left, chosen = uniform * sum(shares), self.precisions[0] + 0 * squares
+        for share, precision in zip(shares, self.precisions[1:], strict=False):
+            left -= share
+            chosen = jnp.where(left >= 0, precision, chosen)
+        return chosen
+
+    def _shares(self, squares: Array) -> tuple[Array, list[Array]]:
+        # A list of rungs fuses into one pass over the responses; an axis of rungs would not.
+        pairs = zip(self.log_heights, self.precisions, strict=True)
+        logs = [height - precision / 2 * squares for height, precision in pairs]
+        top = jax.lax.stop_gradient(reduce(jnp.maximum, logs))
+        return top, [jnp.exp(log - top) for log in logs]
+
+
+class ExpertField(eqx.Module):
+    """The density p, and the gauge of its body.
+
+    Attributes:
+        operator: W, with no null space.
+        potentials: Those of each block.
+        blocks: Shapes (size, groups, places) that cut W's rows in order. The ``size`` rows of a
+            group at one place share a variance.
+    """
+
+    operator: Operator
+    potentials: tuple[Potentials, ...]
+    blocks: tuple[tuple[int, int, int], ...] = eqx.field(static=True)
+
+    @staticmethod
+    def of(
+        banks: Sequence[Bank],
+        mean_weight: Array,
+        shape: tuple[int, ...],
+        channel_axis: int | None = None,
+    ) -> ExpertField:
+        """The field of these banks, times a standard Gaussian in mean_weight·(each channel's mean).
+
+        It checks nothing, so the banks may be traced.
+        """
+        filters, dilations = zip(*((bank.filters, bank.dilation) for bank in banks), strict=True)
+        operator = FilterBanks(filters, mean_weight, dilations, shape, channel_axis)
+        gaussian = Potentials(np.zeros((1, 1, 1)), np.ones((1, 1, 1)))
+        return ExpertField(operator, (*map(Potentials.of, banks), gaussian), operator.blocks)
+
+    @property
+    def count(self) -> int:
+        """The number of variances."""
+        return sum(groups * places for _, groups, places in self.blocks)
+
+    def responses(self, x: Array) -> list[Array]:
+        """Wx, cut into ``blocks``."""
+        if isinstance(self.operator, FilterBanks):
+            return self.operator.responses(x)
+        return _cut(self.operator.apply(x), self.blocks)
+
+    def squares(self, x: Array) -> list[Array]:
+        """The squared norm of each group's responses: (groups, places) for each block."""
+        return [sum(row**2 for row in part) for part in self.responses(x)]
+
+    def energy(self, x: Array) -> Array:
+        """−log p(x), where p(0) = 1."""
+        return self.energy_of(self.squares(x))
+
+    def energy_of(self, squares: list[Array]) -> Array:
+        """The energy of a point with these ``squares``."""
+        return sum(psi(part).sum() for psi, part in zip(self.potentials, squares, strict=True))
+
+    def draw_precisions(self, x: Array, uniform: Array) -> Array:
+        """A draw given x of 1/variance for each row of W, from ``count`` uniform numbers."""
+        numbers = _cut(uniform, [block[1:] for block in self.blocks])
+        parts = zip(self.potentials, self.squares(x), numbers, strict=True)
+        return self.per_row([psi.draw_precision(squares, own) for psi, squares, own in parts])
+
+    def mean_precisions(self, x: Array) -> Array:
+        """The mean of ``draw_precisions``. The energy's gradient is Wᵀ(these·Wx)."""
+        parts = zip(self.potentials, self.squares(x), strict=True)
+        return self.per_row([psi.mean_precision(squares) for psi, squares in parts])
+
+    def per_row(self, values: list[Array]) -> Array:
+        """One value for each group and place, repeated for each of the group's rows."""
+        parts = zip(values, self.blocks, strict=True)
+        return jnp.concatenate([jnp.broadcast_to(part, block).ravel() for part, block in parts])
+
+    def gauge(self, x: Array) -> Array:
+        """The gauge of one point."""
+        return self.gauge_and_scale(x)[0]
+
+    def gauge_and_scale(self, x: Array) -> tuple[Array, Array]:
+        """The gauge, and the s that maximises s^(−d) p(x/s). At 0 both are 0."""
+        dim, size = len(x), jax.lax.stop_gradient(abs(x).max())
+        unit = jnp.where(size > 0, x / jnp.where(size > 0, size, 1), 1)
+        # Filters in any units give responses whose squares stay within float32.
+        responses = self.responses(unit)
+        peak = jax.lax.stop_gradient(reduce(jnp.maximum, [abs(part).max() for part in responses]))
+        terms = [
+            Terms(sum((row / peak) ** 2 for row in part), psi, psi.precisions)
+            for psi, part in zip(self.potentials, responses, strict=True)
+        ]
+        log_integral, log_radius = log_ray_integral(terms, dim)
+        gauge = jnp.exp((math.lgamma(dim) - log_integral) / dim)
+        return size * peak * gauge, size * peak * jnp.exp(-log_radius)
+
+    def after(self, inner: Operator) -> ExpertField | None:
+        """The structure of the gauge x ↦ ‖inner(x)‖."""
+        if inner.shape[0] != inner.shape[1]:
+            return None  # A section keeps the old exponent, which is not its own dimension.
+        return ExpertField(self.operator.after(inner), self.potentials, self.blocks)
+
+
+def _cut(values: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    parts = jnp.split(values, np.cumsum([math.prod(shape) for shape in shapes[:-1]], dtype=int))
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
