@@ -93,6 +93,16 @@ def test_a_rival_in_a_comparison_has_its_own_posterior(noise, operator, bounds):
     CHECKS["compare"](None, Reference(cell), cells.TRUE_PRIOR)
 
 
+@pytest.mark.parametrize("family", ["ellipsoid", "union"])
+@pytest.mark.parametrize(("scale", "factor"), [("fixed", 1.03), ("random", 1.3)])
+def test_the_check_of_the_mode_tells_a_wrong_weight_from_the_right_one(family, scale, factor):
+    reference = Reference(cells.Cell(family, scale, "one_sd", "number", "stack", "free"))
+    CHECKS["map"](reference.posterior(), reference)
+    wrong = gp.Posterior(reference.prior, reference.A, reference.rows, factor * reference.noise)
+    with pytest.raises(AssertionError):
+        CHECKS["map"](wrong, reference)
+
+
 @pytest.mark.slow
 def test_the_evidence_where_bounds_hold_little_of_a_long_thin_prior():
     reference = Reference(cells.Cell("tv", "random", "many_sd", "mask", "missing", "partial"))
