@@ -9,7 +9,7 @@ from skimage.transform import resize
 import gibbsprior as gp
 
 options = read_options(__doc__)
-side, draws = (64, 50) if options.quick else (128, 500)
+side, draws = 128, 50 if options.quick else 500
 rng, noise = np.random.default_rng(0), 0.01
 
 

@@ -90,7 +90,7 @@ def test_low_rank(results):
     assert nuclear.map_rmse < nuclear.rmse
 
 
-# The images are smaller than on the pages, so each test asks for half of the page's gain in dB.
+# These two images are smaller than on their pages, so each test asks for half of the page's gain in dB.
 def test_deblurring(results):
     assert results["psnr"] - results["data"] > 3.0 / 2
     assert results["coverage"] > 0.9
@@ -105,8 +105,11 @@ def test_ct(results):
 
 def test_mri(results):
     stationary, tv = results["stationary"], results["tv"]
-    assert stationary["psnr"] - results["zero filling"] > 1.0 / 2
-    assert tv["psnr"] - stationary["psnr"] > 8.4 / 2
+    assert results["zero filling"] == pytest.approx(25.1, abs=0.05)
+    # The problem is the page's own. The mean of 100 draws adds their Monte Carlo error: about 1%
+    # of the variance for exact draws, and several times that for Gibbs, with its wide intervals.
+    assert stationary["psnr"] == pytest.approx(26.1, abs=0.2)
+    assert tv["psnr"] == pytest.approx(34.5, abs=1)
     assert tv["coverage"] > stationary["coverage"] > 0.9
 
 
