@@ -90,7 +90,7 @@ def test_low_rank(results):
     assert nuclear.map_rmse < nuclear.rmse
 
 
-# These two images are smaller than on their pages, so each test asks for half of the page's gain in dB.
+# These two images are smaller than on their pages, so the tests ask for half of the gain in dB.
 def test_deblurring(results):
     assert results["psnr"] - results["data"] > 3.0 / 2
     assert results["coverage"] > 0.9
