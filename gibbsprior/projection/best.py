@@ -29,7 +29,7 @@ def project(
         P: A NumPyro distribution, a frozen SciPy distribution, a distribution from ``sources``, or
             a JAX log density of one signal, normalised or not. Batch axes and array parameters
             are independent coordinates. The modes of a log density come from a search, which
-            can miss a narrow one far from the rest; ``sources.mix`` takes modes that you know.
+            can miss a narrow one; ``sources.mix`` takes modes that you know.
         dim: The length or the shape of a signal. A log density needs it.
         center: "auto" is the mean (for ψ(‖x − c‖), it is c); None is the origin; or a signal.
         convex: Give the best convex prior, with the price of convexity in ``prior.report``. Above

@@ -67,6 +67,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_report_against_quadrature(name):
     prior, P, y, noise, bounds = CASES[name]
@@ -99,6 +100,7 @@ def test_reweighting_gives_the_gaussian_posterior(rng):
     assert result.resample(7).shape == (7, 5)
 
 
+@pytest.mark.slow
 def test_hopeless_weights_are_said_to_be():
     P = stats.laplace(np.full(40, 3.0), 0.1)
     posterior = gp.Posterior(gp.project(stats.norm(np.zeros(40))), np.eye(40)[:5], np.zeros(5), 0.1)

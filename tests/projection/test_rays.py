@@ -208,7 +208,7 @@ def two_gaussians(mean):
     return log_density
 
 
-@pytest.mark.parametrize("dim", [8, 40])
+@pytest.mark.parametrize("dim", [3, 8, 40])
 @pytest.mark.slow
 def test_a_narrow_mode_is_found(dim, rng):
     mean = 5 * stats.uniform_direction(dim).rvs(random_state=rng)
@@ -223,8 +223,8 @@ def test_a_narrow_mode_is_found(dim, rng):
 @pytest.mark.slow
 def test_a_bound_that_rests_on_a_search_says_so():
     posterior = gp.Posterior(gp.GibbsPrior(gp.LpBall(3, 2)), np.eye(3), np.zeros(3), 1.0)
-    bound = posterior.tv_bound(two_gaussians(np.full(3, 3.0)), draws=100)
-    assert "only the 2 modes that a search found" in str(bound)
+    bound = posterior.tv_bound(lambda x: -x @ x / 2, draws=100)
+    assert "only the one mode that a search found" in str(bound)
 
 
 def test_rays_find_a_narrow_mode_whose_place_is_not_among_the_constants(rng):

@@ -58,7 +58,7 @@ def distant_modes(
     far = np.geomspace(3, _FARTHEST, _STARTS // 2)[:, None]
     far = far * _unit(rng.standard_normal((len(far), dim)))
     dips = _farthest_points(_minima_along_rays(potential, mode, factor, rng))
-    arrays = [c.reshape(-1, dim) for c in potential.trace(dim)[1] if c.size % dim == 0]
+    arrays = [c.real.reshape(-1, dim) for c in potential.trace(dim)[1] if c.size % dim == 0]
     constants = np.concatenate([np.empty((0, dim)), *arrays])[:4096]
     constants = constants[np.argsort(potential.rows(constants))[:_STARTS]]
     starts = np.r_[mode + np.r_[far, -far, dips] @ factor.T, constants]
