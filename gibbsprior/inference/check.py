@@ -21,7 +21,7 @@ _CHANCE = 1e-3
 _LARGEST_SIZE, _LEAST_SIZE = 1.3, 0.7
 _LEAST_OUTLIER = 5.5
 _LEAST_CORRELATION = 0.35
-_WHITE, _LEAST_GRAIN = 0.85, 2.0
+_WHITE, _LEAST_GRAIN = 0.88, 2.0
 _GAUGE_MARGIN = 2.0
 _GROSS = 2.5
 _FALSE_ALARMS = 0.01
@@ -34,17 +34,17 @@ _CAUSES = {
     "(correlation {correlation:.2f}). A probably does not describe the instrument: check its "
     "units, angles in degrees, blur, edges and any baseline. Otherwise check the units of y, or "
     "give correlated noise its covariance.",
+    "large signal": "To fit y, the signal must be {gauge_ratio:.2g} times as large or as rough as "
+    "any that the prior expects. Check that y and A are in the units of the prior, that `noise` "
+    "is a standard deviation and not a variance, and that y has no outliers (RobustNoise).",
     "large noise": "The residuals are {residual_size:.2g} times the noise. Check that `noise` is a "
     "standard deviation, not a variance, and in the units of y; UnknownNoise infers it. If it is "
-    "right, check A.",
+    "right, check A, and that y is in the units of the prior.",
     "small noise": "The measurements scatter only {residual_size:.2g} times as much as `noise` "
     "says. Check that it is a standard deviation in the units of y; UnknownNoise infers it.",
     "grain": "The restored signal is white noise at its finest scale, {grain:.2g} times as large "
     "as its error bars. Check that `noise` is a standard deviation, not a variance, and in the "
     "units of y.",
-    "large signal": "To fit y, the signal must be {gauge_ratio:.2g} times as large or as rough as "
-    "any that the prior expects. Check that y and A are in the units of the prior, that `noise` "
-    "is a standard deviation and not a variance, and that y has no outliers (RobustNoise).",
     "small signal": "The signal is only {gauge_ratio:.2g} times as large as the smallest that the "
     "prior expects. Check that y and A are in the units of the prior.",
 }
@@ -109,8 +109,8 @@ def measure(block: Block, draws: Draws, shape: tuple[int, ...]) -> Draws:
     far = max(_LEAST_OUTLIER, -special.ndtri(_CHANCE / (2 * count)))
     high, low = np.sqrt(special.chdtri(count, np.array([_CHANCE, 1 - _CHANCE])) / count)
     # Outliers are few, and stand out from the others however large those are.
-    bulk = np.sqrt(np.mean(np.sort(residuals**2)[:, : -max(count // 8, 1) or None], axis=1))
-    bulk = np.maximum(np.nan_to_num(bulk) * math.sqrt(len(data.observed) / count), 1)
+    inner = np.sort(residuals**2)[:, : -max(count // 8, 1)]
+    bulk = np.sqrt(np.maximum(inner.sum(axis=1) / max(count - count // 8 - 1, 1), 1))
     correlation = _correlation(scores.reshape(*scores.shape[:2], *shape)) / squares
     least, most = prior.usual_gauges
     gauge, grain = draws["gauge"].mean(axis=0), _grain(block, draws["x"])
@@ -182,16 +182,14 @@ def _correlation(scores: np.ndarray) -> np.ndarray:
 def _grain(block: Block, x: np.ndarray) -> np.ndarray:
     """The size of white noise in a signal that should be smooth, over its error bars; else 0.
 
-    Neighbours differ by less than entries four apart in real signals, but not in white noise.
+    In real signals, second differences grow with their spacing. In white noise they do not.
     """
     space = block.target.space
     axis = int(np.argmax(space.shape))
     if not block.target.prior.expects_smoothness or space.dim < 256 or space.shape[axis] < 16:
         return np.zeros(x.shape[1])
     mean = np.moveaxis(space.unflatten(x.mean(axis=0)), 1 + axis, -1)
-    near, apart = (
-        np.median(abs(mean[..., lag:] - mean[..., :-lag]).reshape(len(mean), -1), axis=1)
-        for lag in (1, 4)
-    )
-    # The median gap between two standard normal numbers is 0.954.
-    return (near > _WHITE * apart) * near / (0.954 * np.median(x.std(axis=0), axis=1))
+    bends = (mean[..., 2 * k :] - 2 * mean[..., k:-k] + mean[..., : -2 * k] for k in (1, 2))
+    near, apart = (np.median(abs(bend).reshape(len(mean), -1), axis=1) for bend in bends)
+    # The median size of such a difference of standard normal numbers is 1.652.
+    return (near > _WHITE * apart) * near / (1.652 * np.median(x.std(axis=0), axis=1))
