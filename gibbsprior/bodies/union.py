@@ -44,6 +44,9 @@ class SoftUnion(_Union):
         >>> cross = gp.SoftUnion([gp.Ellipsoid(np.diag([3, 1])), gp.Ellipsoid(np.diag([1, 3]))])
     """
 
+    def __init__(self, bodies: Iterable[StarBody]) -> None:  # Or mypy derives one from the fields.
+        super().__init__(bodies)
+
     @property
     def power(self) -> float:
         return self.dim
