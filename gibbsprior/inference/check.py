@@ -21,7 +21,7 @@ _CHANCE = 1e-3
 _LARGEST_SIZE, _LEAST_SIZE = 1.3, 0.7
 _LEAST_OUTLIER = 5.5
 _LEAST_CORRELATION = 0.35
-_WHITE, _LEAST_GRAIN = 0.88, 2.0
+_WHITE, _LEAST_GRAIN = 0.86, 2.0
 _GAUGE_MARGIN = 2.0
 _GROSS = 2.5
 _FALSE_ALARMS = 0.01
@@ -185,11 +185,17 @@ def _grain(block: Block, x: np.ndarray) -> np.ndarray:
     In real signals, second differences grow with their spacing. In white noise they do not.
     """
     space = block.target.space
-    axis = int(np.argmax(space.shape))
-    if not block.target.prior.expects_smoothness or space.dim < 256 or space.shape[axis] < 16:
+    axes = [1 + axis for axis, length in enumerate(space.shape) if length >= 16][-2:]
+    if not block.target.prior.expects_smoothness or space.dim < 256 or not axes:
         return np.zeros(x.shape[1])
-    mean = np.moveaxis(space.unflatten(x.mean(axis=0)), 1 + axis, -1)
-    bends = (mean[..., 2 * k :] - 2 * mean[..., k:-k] + mean[..., : -2 * k] for k in (1, 2))
-    near, apart = (np.median(abs(bend).reshape(len(mean), -1), axis=1) for bend in bends)
-    # The median size of such a difference of standard normal numbers is 1.652.
-    return (near > _WHITE * apart) * near / (1.652 * np.median(x.std(axis=0), axis=1))
+
+    def roughness(spacing: int) -> np.ndarray:
+        bends = space.unflatten(x.mean(axis=0))
+        for axis in axes:
+            along = np.moveaxis(bends, axis, 0)
+            along = along[2 * spacing :] - 2 * along[spacing:-spacing] + along[: -2 * spacing]
+            bends = np.moveaxis(along, 0, axis) / math.sqrt(6)
+        return np.median(abs(bends).reshape(len(bends), -1), axis=1) / special.ndtri(0.75)
+
+    near = roughness(1)
+    return (near > _WHITE * roughness(2)) * near / np.median(x.std(axis=0), axis=1)

@@ -112,7 +112,7 @@ def sample(
     if earlier is not None:
         old = arviz_compat.groups_of(earlier)
         groups = {
-            title: {n: (axes, appended(old[title][n].values, a)) for n, (axes, a) in group.items()}
+            title: {n: (axes, appended(_whole(old[title], n), a)) for n, (axes, a) in group.items()}
             for title, group in groups.items()
         }
         whole = {n: a for n, (_, a) in (groups["posterior"] | groups["sample_stats"]).items()}
@@ -136,6 +136,13 @@ def sample(
     y = measurements.unstack(measurements.values.reshape(-1, *measurements.shape))
     axes = ("stack",) * measurements.is_stack + _axes("y", measurements.shape)
     groups["observed_data"] = {"y": (axes, y)}
+    if log_likelihood and predictive and measurements.missing:
+        # ArviZ's loo_pit needs the three groups alike, and its loo needs no gaps.
+        for title, lead in [("observed_data", ()), ("posterior_predictive", ("chain", "draw"))]:
+            values = groups[title]["y"][1]
+            flat = values.reshape(values.shape[: len(lead)] + measurements.values.shape)
+            present = (*lead, "observation"), flat[..., measurements.observed]
+            groups[title] = {"y": present, "y_all": groups[title]["y"]}
     if run.state:
         groups["sampler_state"] = {
             name: (("chain", "stack", *_axes(name, a.shape[2:])), a)
@@ -155,7 +162,7 @@ def run_of(result: Any, stack: Stack) -> Run:
         seed, warmup, thin, joins = (int(attributes[name]) for name in _SETTINGS)
         run = Run(attributes["sampler"], len(x), seed, warmup, thin, joins, x.shape[1])
         state = groups["sampler_state"] if run.is_markov else {}
-        y, lp = groups["observed_data"]["y"].values, groups["sample_stats"]["lp"].values[0, -1]
+        y, lp = _whole(groups["observed_data"], "y"), groups["sample_stats"]["lp"].values[0, -1]
     except (AttributeError, KeyError):
         raise TypeError(
             "Only an unchanged result of Posterior.sample() or summarize() can be used here."
@@ -210,6 +217,11 @@ def _groups(
             else per_draw("y", terms, measurements.shape)
         )
     return groups
+
+
+def _whole(dataset: Any, name: str) -> np.ndarray:
+    """A variable with its entries for missing measurements."""
+    return dataset[f"{name}_all" if f"{name}_all" in dataset else name].values
 
 
 def _axes(name: str, shape: tuple[int, ...]) -> tuple[str, ...]:

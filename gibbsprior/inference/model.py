@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -61,7 +62,10 @@ class KernelState(NamedTuple):
 class NumPyroKernel(MCMCKernel):
     """One of the library's kernels, for ``numpyro.infer.MCMC``, in the caller's precision."""
 
-    def __init__(self, build: KernelBuilder, block: Block) -> None:
+    def __init__(
+        self, build: KernelBuilder, block: Block, model: Callable[[], None] | None
+    ) -> None:
+        self.model = model  # ArviZ reads the observations and the log likelihood from it.
         rng = np.random.default_rng(0)
         kernel, starts, data = build(block.target, block.y, _STARTS, rng)
         self._parts: tuple[Kernel, State, State, Array] = (

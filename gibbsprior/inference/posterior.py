@@ -261,7 +261,10 @@ class Posterior:
         block = self._single("kernel")
         build = choose_sampler([block.target], sampler, as_kernel=True).kernel
         assert build is not None
-        return NumPyroKernel(build, block)
+        # The model serves only if x is all of its unknowns, and it can start one at little cost.
+        can_start = self.prior.body.has_independent_draws or self.bounds is not None
+        is_whole = can_start and not block.target.data.unknowns
+        return NumPyroKernel(build, block, self.model if is_whole else None)
 
     def map(self, seed: int = 0) -> np.ndarray:
         """The posterior's mode, with a random scale or noise level held at its posterior mean.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import equinox as eqx
@@ -12,32 +13,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, constraints
+from numpyro.distributions.batch_util import promote_batch_shape
 
 from gibbsprior.bodies.base import StarBody, draws_of, require_body
-from gibbsprior.core.checks import is_traced, real_array, shape_tuple
+from gibbsprior.bodies.resemblance import similar_ellipsoid
+from gibbsprior.core.checks import real_array, shape_tuple
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array, to_jax
+from gibbsprior.gauges.rounding import DENSE_LIMIT
+from gibbsprior.priors.volume import EstimatedVolume, left_out
+from gibbsprior.priors.whitening import Whitened
 from gibbsprior.structure.scale import FixedScale, ScaleLaw
-
-
-class _DeferredVolume:
-    """Holds the concrete body, so that its volume can be estimated inside a caller's trace."""
-
-    def __init__(self, body: StarBody) -> None:
-        self.body = body
-
-    def __call__(self) -> float:
-        if is_traced(self.body):
-            raise ValueError(
-                "This body's volume must be estimated, which cannot be done for traced "
-                "parameters. Build the prior outside the model, or use a body with an exact volume."
-            )
-        with jax.core.eval_context():
-            return self.body.log_volume().value
-
-
-def _no_volume() -> float:
-    return 0.0
 
 
 class GibbsPrior(Distribution):
@@ -56,11 +42,11 @@ class GibbsPrior(Distribution):
         GibbsPrior(LpBall, shape=(2, 3), fixed scale)
     """
 
-    pytree_data_fields = ("body", "center", "scale")
+    pytree_data_fields = ("body", "center", "scale", "_whitened")
     pytree_aux_fields = ("_volume",)
 
     report: Any = None
-    _volume: Callable[[], float] | None
+    _volume: Callable[[StarBody], Array | float] | None
 
     def __init__(
         self,
@@ -90,12 +76,30 @@ class GibbsPrior(Distribution):
             raise TypeError(f"scale must be None or RandomScale(a, b), but got {scale!r}.")
         self.scale = FixedScale() if scale is None else scale
         self.report = report
-        self._volume = _DeferredVolume(body) if body.closed_log_volume() is None else None
+        self._volume = EstimatedVolume(body) if body.closed_log_volume() is None else None
         super().__init__(event_shape=shape, validate_args=validate_args)
 
     @property
     def support(self) -> constraints.Constraint:
-        return constraints.independent(constraints.real, len(self.event_shape))
+        return self._whitened or constraints.independent(constraints.real, len(self.event_shape))
+
+    @cached_property
+    def _whitened(self) -> Whitened | None:
+        # NumPyro takes a support to be constant, so a prior built inside a model must not whiten.
+        if self.report is None or self.body.dim > DENSE_LIMIT:
+            return None
+        with jax.core.eval_context():
+            factor = similar_ellipsoid(self.body) * math.sqrt(self.body.dim + 1)
+        return Whitened.of(self.center.ravel(), self.scale.typical * factor, self.event_shape)
+
+    @property
+    def _lead(self) -> tuple[int, ...]:
+        """The axes that ``vmap`` or ``scan`` has put before every array."""
+        return self.center.shape[: self.center.ndim - len(self.event_shape)]
+
+    def tree_flatten(self) -> Any:
+        self.__dict__["_whitened"] = self._whitened
+        return super().tree_flatten()
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         """Draw signals: exactly if ``body.has_independent_draws``, else each by a Markov chain.
@@ -111,6 +115,11 @@ class GibbsPrior(Distribution):
             >>> import jax
             >>> draws = gp.GibbsPrior(gp.LpBall(2, 1)).sample(jax.random.key(0), (5,))
         """
+        if self._lead:
+            each = jax.vmap(
+                lambda prior, key: prior.sample(key, sample_shape), 0, len(sample_shape)
+            )
+            return each(self, jax.random.split(key, self._lead[0]))
         body_key, scale_key = jax.random.split(key) if self.scale.is_random else (key, key)
         points = draws_of(self.body, body_key, math.prod(sample_shape))
         return _placed(points, *to_jax((self.center, self.scale)), scale_key, tuple(sample_shape))
@@ -129,9 +138,13 @@ class GibbsPrior(Distribution):
             >>> logs = gp.GibbsPrior(gp.LpBall(2, 1)).log_prob(np.zeros((5, 2)))
         """
         value = jnp.asarray(value, dtype=float)
+        if self._lead:
+            return _batched_log_prob(self, value)
         center, scale = to_jax((self.center, self.scale))
         gauge = self.body.gauge(self.flatten(value) - center.ravel())
-        log_volume = self.body.closed_log_volume() if self._volume is None else self._volume()
+        log_volume = (
+            self.body.closed_log_volume() if self._volume is None else self._volume(self.body)
+        )
         assert log_volume is not None
         log_normalizer = jnp.asarray(log_volume + math.lgamma(self.body.dim + 1), dtype=float)
         return -jnp.add(scale.energy(gauge, self.body.dim), log_normalizer)
@@ -210,7 +223,7 @@ class GibbsPrior(Distribution):
         """
         prior = copy.copy(self)
         if self._volume is not None:
-            prior._volume = _no_volume
+            prior._volume = left_out
         return prior
 
     def flatten(self, signals: Array) -> Array:
@@ -235,6 +248,22 @@ class GibbsPrior(Distribution):
     def __repr__(self) -> str:
         scale = f"{self.scale!r}" if self.scale.is_random else "fixed scale"
         return f"GibbsPrior({type(self.body).__name__}, shape={self.event_shape}, {scale})"
+
+
+@promote_batch_shape.register
+def _promoted(prior: GibbsPrior) -> GibbsPrior:
+    promoted = copy.copy(prior)
+    promoted._batch_shape = prior._lead
+    return promoted
+
+
+def _batched_log_prob(prior: GibbsPrior, value: jax.Array) -> jax.Array:
+    """``log_prob`` along the prior's first leading axis, which broadcasts with the value's."""
+    batch = jnp.broadcast_shapes(value.shape[: -len(prior.event_shape)], prior._lead)
+    value, axis = jnp.broadcast_to(value, batch + prior.event_shape), len(batch) - len(prior._lead)
+    if prior._lead[0] == 1:
+        return jax.tree.map(lambda leaf: leaf[0], prior).log_prob(value)
+    return jax.vmap(GibbsPrior.log_prob, (0, axis), axis)(prior, value)
 
 
 @eqx.filter_jit

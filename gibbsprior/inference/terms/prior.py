@@ -8,15 +8,15 @@ import numpy as np
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.image import ImageBody
+from gibbsprior.bodies.resemblance import similar_ellipsoid
 from gibbsprior.bodies.stationary import StationaryBody
 from gibbsprior.bodies.wavelet import WaveletBody
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import AnyArray, Array, map_rows
 from gibbsprior.core.verdict import Verdict
-from gibbsprior.gauges.rounding import longest_reach, rounding_factor
+from gibbsprior.gauges.rounding import longest_reach
 from gibbsprior.priors.gibbs import GibbsPrior
-from gibbsprior.structure.groups import GroupSum
 from gibbsprior.structure.scale import ScaleLaw
 
 _FEWEST_EXAMPLES = 20
@@ -131,10 +131,7 @@ class GibbsTerm(PriorTerm):
         return self.body.convexity()
 
     def rounding(self) -> np.ndarray:
-        if isinstance(penalty := self.structure(), GroupSum):
-            # A sum of n like terms is about √n times their root sum of squares.
-            return penalty.ellipsoid_factor() / math.sqrt(1 + 0.64 * (penalty.count - 1))
-        return rounding_factor(self.body) / math.sqrt(self.body.dim + 1)
+        return similar_ellipsoid(self.body)
 
     def reach(self) -> float:
         if self.convexity().holds is not False:
