@@ -17,6 +17,7 @@ from gibbsprior.core.checks import integer, positive
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import BLOCK_ENTRIES, Array, in_float64, map_rows, to_jax
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.core.verdict import Verdict
 from gibbsprior.gauges.base import in_blocks
 from gibbsprior.gauges.convexity import general_convexity
@@ -50,6 +51,11 @@ class StarBody(eqx.Module):
     def signal_shape(self) -> tuple[int, ...]:
         """Hook: the default shape of a prior's signals."""
         return (self.dim,)
+
+    @property
+    def space(self) -> SignalSpace:
+        """Hook: the signals that the body is made for, if they have channels or are complex."""
+        return SignalSpace(self.signal_shape)
 
     def closed_log_volume(self) -> Array | float | None:
         """Hook: log vol(K) by a formula that also works on traced parameters."""

@@ -35,6 +35,14 @@ def require_finite(name: str, array: np.ndarray) -> None:
         raise ValueError(f"{name} must be finite, but is {array[index]}{place}.")
 
 
+def finite_array(name: str, value: Any) -> Any:
+    """A finite float64 or complex128 copy of ``value``. A traced value passes."""
+    if is_traced(value):
+        return value
+    require_finite(name, array := numeric_array(name, value))
+    return array
+
+
 def real_array(name: str, value: Any, ndim: int | None = None) -> Any:
     """A finite float64 copy of ``value``. A traced value passes with its rank alone checked."""
     array = value
