@@ -34,6 +34,7 @@ nav:
   - From examples to error bars:
       - fitting.md
       - posterior.md
+      - checking.md
       - samplers.md
       - compare.md
       - imaging.md
@@ -60,6 +61,7 @@ nav:
       - benchmarks/imaging.md
       - benchmarks/fitting.md
       - benchmarks/image_priors.md
+      - benchmarks/misfit.md
       - benchmarks/volume.md
       - benchmarks/devices.md
       - benchmarks/interfaces.md

@@ -35,7 +35,8 @@ def as_source(P: Any, dim: Any = None, seed: int = 0, *, for_rays: bool = False)
     else:
         raise TypeError(
             "P must be a NumPyro distribution, a frozen SciPy distribution or a JAX log density, "
-            f"but got {type(P).__name__}. For examples, use fit."
+            f"but got {type(P).__name__}. Examples have no density: learn a prior from them with "
+            "fit, and test its intervals on held-out ones with compare."
         )
     if shape is not None and math.prod(shape) != source.dim:
         raise ValueError(
