@@ -126,6 +126,8 @@ def sample(
         axes, x = groups["posterior"]["x"]
         unmixed = diagnosis.shortfalls[: x[0, 0].size].reshape(x.shape[2:]) > 1
         groups["diagnostics"] = {"unmixed": (axes[2:], unmixed)}
+    elif not run.is_markov:
+        attributes |= {"worst_rhat": 1.0, "worst_ess": float(run.chains * run.kept)}
     attributes |= {
         "sampler": run.sampler,
         "bounds": digest(stack.target.box),

@@ -1,4 +1,4 @@
-"""The posterior's highest point, with a random scale or noise level held at its posterior mean."""
+"""The posterior's highest point, with a random scale or noise level held at a typical value."""
 
 from collections.abc import Iterator
 
@@ -36,10 +36,11 @@ def find_modes(stack: Stack, seed: int) -> np.ndarray:
 
 
 def _gauge_weights(stack: Stack, seed: int) -> np.ndarray:
-    """E[1/scale] / E[noise precision] under each row's posterior, from a short run.
+    """E[1/scale] times the geometric mean of the noise's variance, from a short run.
 
     With the scale integrated out instead, the density's highest point is nearly always a spike
-    at the prior's centre that holds no mass.
+    at the prior's centre that holds no mass. The mean of the noise's precision would be ruled by
+    the small chance that y is noiseless.
     """
     target, unit = stack.target, stack.target.data.noise.unit
     if not (target.prior.scale.is_random or target.data.level.is_random):
@@ -49,9 +50,9 @@ def _gauge_weights(stack: Stack, seed: int) -> np.ndarray:
         sums = np.zeros((2, len(block.rows)))
         for draws in pieces:
             noise = draws.get("noise", np.full(draws["gauge"].shape, unit))
-            sums[0] += target.prior.scale.slope(draws["gauge"], target.dim).sum(axis=(0, 1))
-            sums[1] += ((unit / noise) ** 2).sum(axis=(0, 1))
-        return sums[0] / sums[1]
+            slopes = target.prior.scale.slope(draws["gauge"], target.dim)
+            sums += np.stack([slopes, 2 * np.log(noise / unit)]).mean(axis=1).sum(axis=1) / count
+        return sums[0] * np.exp(sums[1])
 
     run = begin(stack, 2, seed, thin=1)
     count = _WEIGHT_DRAWS if run.is_markov else 10 * _WEIGHT_DRAWS

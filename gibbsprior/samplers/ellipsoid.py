@@ -1,4 +1,4 @@
-"""The exact posterior under ellipsoid priors and unit Gaussian noise."""
+"""The exact posterior under ellipsoid priors and Gaussian noise."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,7 +11,12 @@ from gibbsprior.core.devices import pays_to_shard, shard_rows
 from gibbsprior.core.precision import CACHED_ENTRIES
 from gibbsprior.core.threads import on_all_cores
 from gibbsprior.samplers.chains import Draws
-from gibbsprior.samplers.variance import log_variance_density, variance_lattice
+from gibbsprior.samplers.variance import (
+    UnknownLevel,
+    level_lattice,
+    log_variance_density,
+    variance_lattice,
+)
 from gibbsprior.structure.scale import RandomScale, ScaleLaw
 from gibbsprior.structure.spectrum import Spectrum
 
@@ -20,9 +25,11 @@ class EllipsoidPosterior:
     """The density ∝ exp(−‖Ax − y‖²/2) Σ_i f(a_i(x)), for each row y of a stack.
 
     Here a_i is the gauge of the i-th ellipsoid and f is the radial law. With ``widened = (γ, ε)``
-    each f(a) gains the term ε·f(a/γ).
+    each f(a) gains the term ε·f(a/γ). With a ``level``, the noise's variance is integrated out.
 
     Attributes:
+        v: The nodes of the prior's variance, in units of the noise's.
+        weights: Their probabilities, of shape (parts, stack, nodes).
         log_mass: The log of that function's integral, for each row.
     """
 
@@ -32,6 +39,7 @@ class EllipsoidPosterior:
         scale: ScaleLaw,
         y: np.ndarray,
         widened: tuple[float, float] | None = None,
+        level: UnknownLevel | None = None,
     ) -> None:
         self.spectra, self.scale, self.dim = spectra, scale, spectra[0].dim
         self.gains = np.stack([spectrum.gains for spectrum in spectra])
@@ -47,8 +55,17 @@ class EllipsoidPosterior:
             return np.logaddexp(plain, wide + log_share + dim * log_dilation)
 
         log_ball = dim / 2 * math.log(math.pi) - math.lgamma(dim / 2 + 1) + math.lgamma(dim + 1)
-        offsets = np.array([[s.log_det + log_ball] for s in spectra]) - self.rest / 2
-        self.v, log_masses = variance_lattice(self.gains, self.r**2, offsets, log_prior, scale, dim)
+        offsets, squares = np.array([s.log_det + log_ball for s in spectra]), self.r**2
+        prior, self.levels = (log_prior, scale, dim), None
+        if level is None:
+            offsets = offsets[:, None] - self.rest / 2
+            self.v, log_masses = variance_lattice(self.gains, squares, offsets, *prior)
+        else:
+            rows = zip(squares.swapaxes(0, 1), self.rest.T, strict=True)
+            self.levels = _Levels(
+                [level_lattice(self.gains, *r, offsets, *prior, level) for r in rows]
+            )
+            self.v, log_masses = self.levels.ratios, self.levels.log_masses
         self.log_mass = logsumexp(log_masses, axis=(0, 2))
         self.weights = np.exp(log_masses - self.log_mass[:, None])
 
@@ -90,6 +107,8 @@ class EllipsoidPosterior:
         r = self.r[part] if self.r.shape[1] == 1 else self.r[part, rows]
         sd = 1 / np.sqrt(1 / self.v[node, None] + gains**2)
         z = rng.standard_normal((len(rows), self.dim))
+        if self.levels is not None:
+            z *= np.sqrt(self.levels.draw(rng, part, rows, node))[:, None]
         informed = z[:, :rank]
         informed += sd * (gains * r)
         informed *= sd
@@ -99,14 +118,23 @@ class EllipsoidPosterior:
 
     def coordinate_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """For one ellipsoid, z's mean and its variance at the typical v, each (stack, dim)."""
-        variances, weights = self._variances(self.v), self.weights[0]
-        typical = np.exp(weights @ np.log(self.v))
-        return (weights @ variances) * self._information(), self._variances(typical)
+        v, level = self.typical()
+        mean = (self.weights[0] @ self._variances(self.v)) * self._information()
+        return mean, level[:, None] * self._variances(v / level)
+
+    def typical(self) -> tuple[np.ndarray, np.ndarray]:
+        """For one ellipsoid, the geometric means of the prior's variance and of the noise's."""
+        weights = self.weights[0]
+        logs = 0 * weights if self.levels is None else self.levels.mean_logs[0]
+        level = np.exp(np.vecdot(weights, logs))
+        return level * np.exp(weights @ np.log(self.v)), level
 
     def require_moment(self, order: int) -> None:
         """Refuse a moment that is infinite, or that lies in a tail beyond the lattice."""
         rank = np.sum(self.gains[0] > 1e-12 * self.gains.max())
-        if isinstance(self.scale, RandomScale) and rank < min(self.dim, order + 1 - self.scale.a):
+        # Known noise bounds the tails once every direction is measured.
+        enough = self.dim if self.levels is None else np.inf
+        if isinstance(self.scale, RandomScale) and rank < min(enough, order + 1 - self.scale.a):
             raise ValueError(
                 f"With {rank} independent measurements and a random scale of a = {self.scale.a:g}, "
                 "the posterior's tails are too heavy for this moment. Use quantiles of its draws."
@@ -120,9 +148,11 @@ class EllipsoidPosterior:
         """For one ellipsoid, the covariance of x for each row."""
         to_signal, variances = self.spectra[0].to_signal, self._variances(self.v)
         basis, covariances = to_signal(np.eye(self.dim)), []
-        for weights, information in zip(self.weights[0], self._information(), strict=True):
-            average = weights @ variances
-            shifts = to_signal((variances - average) * information * np.sqrt(weights)[:, None])
+        scaled = self.weights * (1 if self.levels is None else self.levels.means)
+        rows = zip(self.weights[0], scaled[0] @ variances, self._information(), strict=True)
+        for weights, average, information in rows:
+            excess = variances - weights @ variances
+            shifts = to_signal(excess * information * np.sqrt(weights)[:, None])
             covariances.append(basis.T @ (average[:, None] * basis) + shifts.T @ shifts)
         return np.stack(covariances)
 
@@ -134,6 +164,48 @@ class EllipsoidPosterior:
         """The precision times the mean, which does not depend on v."""
         information = self.gains[0] * self.r[0]
         return np.pad(information, ((0, 0), (0, self.dim - information.shape[1])))
+
+
+class _Levels:
+    """The law of the noise's variance in each cell: a part, a row, and a node of the ratio.
+
+    Attributes:
+        ratios: The nodes, which the rows share.
+        log_masses: Those of the cells.
+        means: The mean level in each cell.
+        mean_logs: The mean of its logarithm.
+    """
+
+    def __init__(self, lattices: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> None:
+        log_ratios, logs, log_masses = (np.hstack(each) for each in zip(*lattices, strict=True))
+        rows = np.repeat(np.arange(len(lattices)), [len(lattice[0]) for lattice in lattices])
+        peaks = np.array([lattice[2].max() for lattice in lattices])
+        distinct, nodes = np.unique(log_ratios, return_inverse=True)
+        self.ratios, shape = np.exp(distinct), (len(log_masses), len(lattices), len(distinct))
+        masses = np.exp(log_masses - peaks[rows])
+        parts, points = np.nonzero(masses > 1e-30)
+        cells = np.ravel_multi_index((parts, rows[points], nodes[points]), shape)
+        order = np.argsort(cells, kind="stable")
+        self.cells, self.values = cells[order], np.exp(logs[points[order]])
+        masses = masses[parts, points][order]
+
+        def sums(terms: np.ndarray) -> np.ndarray:
+            return np.bincount(self.cells, terms, math.prod(shape)).reshape(shape)
+
+        totals = sums(masses)
+        shares = masses / totals.flat[self.cells]
+        self.means, self.mean_logs = sums(shares * self.values), sums(shares * np.log(self.values))
+        self.edges = np.r_[0, np.cumsum(shares)]
+        with np.errstate(divide="ignore"):
+            self.log_masses = np.log(totals) + peaks[:, None]
+
+    def draw(
+        self, rng: np.random.Generator, part: int, rows: np.ndarray, nodes: np.ndarray
+    ) -> np.ndarray:
+        cells = np.ravel_multi_index((part, rows, nodes), self.means.shape)
+        first, end = np.searchsorted(self.cells, [cells, cells + 1])
+        chosen = np.searchsorted(self.edges, self.edges[first] + rng.random(len(cells))) - 1
+        return self.values[np.clip(chosen, first, end - 1)]
 
 
 @dataclass

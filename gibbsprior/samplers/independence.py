@@ -15,6 +15,7 @@ from gibbsprior.core.threads import on_all_cores
 from gibbsprior.numerics.importance import log_mean
 from gibbsprior.samplers.chains import Draws
 from gibbsprior.samplers.ellipsoid import EllipsoidPosterior
+from gibbsprior.samplers.variance import UnknownLevel
 from gibbsprior.structure.scale import ScaleLaw
 from gibbsprior.structure.soft_minimum import soft_minimum
 from gibbsprior.structure.spectrum import Spectrum
@@ -32,6 +33,7 @@ class UnionProposal:
         union: EllipsoidUnion,
         scale: ScaleLaw,
         y: np.ndarray,
+        level: UnknownLevel | None = None,
     ) -> None:
         parts, _, dim = union.whiteners.shape
         self.whiteners, self.soft, self.scale = union.whiteners, union.soft, scale
@@ -39,7 +41,7 @@ class UnionProposal:
         # union bound them.
         is_unbounded = union.soft and not scale.is_random
         self.widened = (parts ** (1 / dim), _WIDE_SHARE / parts) if is_unbounded else None
-        self.mixture = EllipsoidPosterior(spectra, scale, y, self.widened)
+        self.mixture = EllipsoidPosterior(spectra, scale, y, self.widened, level)
 
     def draw(self, rng: np.random.Generator, count: int) -> Draws:
         """Independent proposals of leading shape (count, stack), with their "log_weight"."""

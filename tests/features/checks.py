@@ -42,7 +42,7 @@ def check_sample(posterior, reference):
 
 
 def check_map(posterior, reference):
-    """No point has a lower w·gauge − log likelihood, with w = E[1/scale] / E[precision].
+    """No point has a lower w·gauge − log likelihood, with w = E[1/scale]·exp(E[log level]).
 
     If the mode is exact for an estimate ŵ, a point x can beat it by at most
     |ŵ − w|·|gauge(x) − gauge(mode)|. That is zero at a fixed scale under known noise.
@@ -53,11 +53,11 @@ def check_map(posterior, reference):
     inverse_scales = reference.inverse_scale(points)
     for mode, y in zip(modes, reference.rows, strict=True):
         truth = reference.weighted(y)
-        factors = np.c_[inverse_scales, reference.precision(points, y)]
+        factors = np.c_[inverse_scales, reference.log_level(points, y)]
         means = truth.expect(factors)[0]
-        weight = means[0] / means[1]
+        weight = means[0] * np.exp(means[1])
         # To first order, the ratio's relative error is that of the mean of these.
-        terms = (factors / means) @ [1, -1]
+        terms = (factors - means) @ [1 / means[0], 1]
         variance = truth.expect(terms**2)[0] / WEIGHT_ESS + truth.expect(terms)[1] ** 2
         weight_error = z_limit() * weight * np.sqrt(variance)
 

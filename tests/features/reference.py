@@ -120,12 +120,13 @@ class Reference:
             return np.ones(len(x))
         return (self.prior.scale.a + DIM) / (self.prior.scale.b + self.gauges(x))
 
-    def precision(self, x, y):
-        """The mean factor on the noise's precision, given x."""
+    def log_level(self, x, y):
+        """The mean logarithm of the factor on the noise's variance, given x."""
         if self.cell.noise != "unknown":
-            return np.ones(len(x))
+            return np.zeros(len(x))
         residuals, covariance = self.residuals(x, y)
-        return (WEIGHT + len(covariance)) / (WEIGHT + residuals**2 @ (1 / np.diag(covariance)))
+        rate = (WEIGHT + residuals**2 @ (1 / np.diag(covariance))) / 2
+        return np.log(rate) - special.digamma((WEIGHT + len(covariance)) / 2)
 
     def weighted(self, y=None, log_prior=None):
         """The truncated prior, times the likelihood of y if there is one."""

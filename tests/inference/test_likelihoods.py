@@ -29,7 +29,7 @@ CASES = {
         WIDE,
         lambda x: stats.multivariate_normal(Y, COVARIANCE).logpdf(x @ A.T),
     ),
-    "unknown": (gp.UnknownNoise(0.5, 3), None, "gibbs", WIDE, student),
+    "unknown": (gp.UnknownNoise(0.5, 3), None, "exact", WIDE, student),
     "unknown, bounded": (gp.UnknownNoise(0.5, 3), (None, 2.5), "gibbs", [(-25, 2.5)] * 2, student),
     "boxed": (
         [1, 2, 0.5],
@@ -68,6 +68,8 @@ def test_against_quadrature(case, x64):
     (block,) = posterior._stack.blocks
     assert block.target.data.log_likelihood_ceiling(block.y) >= log_likelihood(truth.points).max()
     truth.assert_matches(posterior.draws(2000))
+    if case == "unknown":
+        truth.assert_matches(posterior.sample(2000, sampler="gibbs").posterior["x"].values)
     if case in ("unknown, bounded", "partly bounded"):
         truth.assert_matches(posterior.sample(2000, sampler="nuts").posterior["x"].values)
     if "unknown" not in case:

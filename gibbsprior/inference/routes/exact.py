@@ -6,18 +6,36 @@ from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
 from gibbsprior.inference.routes.route import Chains, Modes, Start
 from gibbsprior.inference.target import Target
-from gibbsprior.inference.terms.data import SVD_LIMIT
+from gibbsprior.inference.terms.data import SVD_LIMIT, LinearGaussian
 from gibbsprior.modes.ridge import ellipsoid_mode
 from gibbsprior.samplers.ellipsoid import EllipsoidPosterior, IndependentRun
+from gibbsprior.samplers.variance import UnknownLevel
 from gibbsprior.structure.groups import GroupSum
+from gibbsprior.structure.scale import RandomScale
 from gibbsprior.structure.spectrum import DenseSpectrum, FourierSpectrum, Spectrum
 
 
 def applies(target: Target) -> bool:
     is_ellipsoid = target.declares(GroupSum) and target.declared(GroupSum).count == 1
-    if not (is_ellipsoid and target.is_conjugate):
+    if not (is_ellipsoid and is_gaussian(target)):
         return False
     return target.data.fits_densely(SVD_LIMIT) or _fourier_grams(target) is not None
+
+
+def is_gaussian(target: Target) -> bool:
+    """Whether a Gaussian prior would give a Gaussian posterior at each level of the noise."""
+    return isinstance(target.data, LinearGaussian) and target.box.is_everything
+
+
+def unknown_level(target: Target) -> UnknownLevel | None:
+    """What an ``EllipsoidPosterior`` needs to integrate the noise's size out."""
+    law, half_count = target.data.level, float(target.data.half_count)
+    return UnknownLevel(law, half_count) if isinstance(law, RandomScale) else None
+
+
+def ellipsoid_posterior(target: Target, spectrum: Spectrum, y: np.ndarray) -> EllipsoidPosterior:
+    """The posterior under one ellipsoid, with the target's laws of the scale and the level."""
+    return EllipsoidPosterior([spectrum], target.prior.scale, y, level=unknown_level(target))
 
 
 @remembered
@@ -30,7 +48,7 @@ def spectrum(target: Target) -> Spectrum:
 
 def posterior(target: Target, y: np.ndarray) -> EllipsoidPosterior:
     """The posterior of x − center."""
-    return EllipsoidPosterior([spectrum(target)], target.prior.scale, target.about_center(y))
+    return ellipsoid_posterior(target, spectrum(target), target.about_center(y))
 
 
 def chains(target: Target, y: np.ndarray, start: Start) -> Chains:

@@ -5,6 +5,7 @@ import numpy as np
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
 from gibbsprior.inference.routes.descent import or_center
+from gibbsprior.inference.routes.exact import is_gaussian, unknown_level
 from gibbsprior.inference.routes.route import Chains, Modes, Start
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT
@@ -18,7 +19,7 @@ _PROPOSALS = 4096
 
 def applies(target: Target) -> bool:
     is_union = target.declares(EllipsoidUnion)
-    return is_union and target.is_conjugate and target.data.fits_densely(SVD_LIMIT)
+    return is_union and is_gaussian(target) and target.data.fits_densely(SVD_LIMIT)
 
 
 def chains(target: Target, y: np.ndarray, start: Start) -> Chains:
@@ -42,5 +43,7 @@ def _spectra(target: Target) -> list[DenseSpectrum]:
 
 
 def _proposal(target: Target, y: np.ndarray) -> UnionProposal:
-    union = target.declared(EllipsoidUnion)
-    return UnionProposal(_spectra(target), union, target.prior.scale, target.about_center(y))
+    union, scale = target.declared(EllipsoidUnion), target.prior.scale
+    return UnionProposal(
+        _spectra(target), union, scale, target.about_center(y), unknown_level(target)
+    )

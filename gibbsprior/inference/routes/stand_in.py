@@ -8,9 +8,9 @@ import numpy as np
 
 from gibbsprior.core.memo import remembered
 from gibbsprior.gauges.rounding import DENSE_LIMIT
+from gibbsprior.inference.routes.exact import ellipsoid_posterior
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT
-from gibbsprior.samplers.ellipsoid import EllipsoidPosterior
 from gibbsprior.structure.groups import GroupSum
 from gibbsprior.structure.spectrum import DenseSpectrum
 
@@ -25,13 +25,13 @@ class StandIn:
         weights, values = target.data.noise.gaussian_stand_in(y)
         self.target, self.y = target, weights * target.about_center(values) * target.data.observed
         self.spectrum = _spectrum(target, weights) if weights.ndim else _shared_spectrum(target)
-        self.posterior = EllipsoidPosterior([self.spectrum], target.prior.scale, self.y)
+        self.posterior = ellipsoid_posterior(target, self.spectrum, self.y)
 
     def covering_draws(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Draws of x − center with the ellipsoid dilated to cover the body, to reach every mode."""
         factor, spectrum = covering_factor(self.target), self.spectrum
         wide = replace(spectrum, gains=factor * spectrum.gains, basis=factor * spectrum.basis)
-        return EllipsoidPosterior([wide], self.target.prior.scale, self.y).draw(rng, count)["x"]
+        return ellipsoid_posterior(self.target, wide, self.y).draw(rng, count)["x"]
 
     def coordinates(self, x: np.ndarray) -> np.ndarray:
         """Values of x − center, in the spectrum's basis."""
