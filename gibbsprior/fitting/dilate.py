@@ -1,6 +1,5 @@
 """The dilate of a body, fixed or random, that best explains the gauges of examples."""
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -28,18 +27,23 @@ class Dilation:
     a: float = math.inf  # Infinite for a fixed scale.
     limits: tuple[str, ...] = ()  # A sentence for each lower bound that the fit reached.
 
-    @functools.cached_property
+    @property
     def law(self) -> ScaleLaw:
         """The law of the scale, for the dilated body."""
         return RandomScale(self.a, self.a) if self.a < math.inf else FixedScale()
 
     def energy(self, gauges: np.ndarray, dim: int) -> np.ndarray:
         """−log p + const at gauges of the body before dilation; add its log(vol Γ(d+1))."""
-        return np.asarray(self.law.energy(gauges / self.factor, dim)) + dim * math.log(self.factor)
+        # This is ``law.energy``. Making a pytree at every step would cost more than the step.
+        if self.a == math.inf:
+            return gauges / self.factor + dim * math.log(self.factor)
+        a, b = self.a, self.a * self.factor
+        constant = dim * math.log(b) + math.lgamma(a) - math.lgamma(dim + a)
+        return (dim + a) * np.log1p(gauges / b) + constant
 
     def slope(self, gauges: np.ndarray, dim: int) -> np.ndarray:
         """The derivative of ``energy``."""
-        return np.asarray(self.law.slope(gauges / self.factor, dim)) / self.factor
+        return (1 + dim / self.a) / (self.factor + gauges / np.float64(self.a))
 
 
 def fit_dilate(
@@ -70,6 +74,21 @@ def fit_dilate(
     )
     limits = tuple(s for s, is_low in zip(sentences, logs <= _LOW, strict=True) if is_low)
     return Dilation(typical * math.exp(logs[1]), math.exp(logs[0]), limits)
+
+
+def scale_gains(gauges: np.ndarray, shares: np.ndarray, dim: int) -> np.ndarray:
+    """The nats that each example gains under the best random scale over the best fixed one."""
+    fixed, random = (fit_dilate(gauges, shares, dim, r).energy(gauges, dim) for r in (False, True))
+    return fixed - random
+
+
+def varies(gauges: np.ndarray, shares: np.ndarray, dim: int) -> bool:
+    """Whether the gauges call for a random scale, by Schwarz's criterion for its one parameter.
+
+    A standard error would not do: a lone outlier raises it as much as it raises the gain.
+    """
+    count = len(gauges)
+    return bool(count * shares @ scale_gains(gauges, shares, dim) > math.log(count) / 2)
 
 
 def _newton(gauges: np.ndarray, shares: np.ndarray, dim: int, logs: np.ndarray) -> np.ndarray:

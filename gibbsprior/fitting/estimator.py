@@ -27,7 +27,7 @@ class GibbsEstimator(DensityMixin, BaseEstimator):
     Args:
         family: A family's name, or a body of which only the dilate is fitted; see ``fit``.
         convex: Admit only bodies that are convex by construction.
-        scale: "fixed", or "random" to learn how the examples' contrast varies.
+        scale: "fixed", "random" to learn how the examples' contrast varies, or "auto".
         center: A signal, one number, None for the origin, or "auto".
         components: The family's size.
         shrinkage: The noise that is taken to lie on the examples, or "auto".
@@ -48,7 +48,7 @@ class GibbsEstimator(DensityMixin, BaseEstimator):
         family: Any = "auto",
         *,
         convex: bool = False,
-        scale: str = "fixed",
+        scale: str = "auto",
         center: Any = "auto",
         components: int | None = None,
         shrinkage: float | str = "auto",

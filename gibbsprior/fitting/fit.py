@@ -14,7 +14,7 @@ from gibbsprior.core.threads import one_blas_thread
 from gibbsprior.fitting.examples import check_examples
 from gibbsprior.fitting.families.table import checked_family
 from gibbsprior.fitting.problem import Options
-from gibbsprior.fitting.selection import choose, finish
+from gibbsprior.fitting.selection import choose, finish, with_best_scale
 from gibbsprior.priors.gibbs import GibbsPrior
 
 # Below this dimension, threads pay when given blocks of examples but not inside one product.
@@ -27,7 +27,7 @@ def fit(
     family: str | StarBody = "auto",
     *,
     convex: bool = False,
-    scale: str = "fixed",
+    scale: str = "auto",
     center: Any = "auto",
     components: int | None = None,
     seed: int = 0,
@@ -44,10 +44,13 @@ def fit(
         X: Examples along the first axis. A memory-mapped array is read in blocks.
         family: "ellipsoid", "lp", "union", "analysis", "dictionary", "schatten" or "flow"; for
             whole images, "tv", "isotropic_tv", "wavelet", "stationary" or "filters"; or a body, of
-            which only the dilate is fitted. "auto" compares the first three on held-out examples,
-            and takes the simplest that is within a standard error of the best.
+            which only the dilate is fitted. "auto" compares the first three on held-out examples
+            (ℓp only with p ≥ 1), or above 2,048 entries the image families, and takes the simplest
+            that is within a standard error of the best.
         convex: Admit only bodies that are convex by construction.
-        scale: "random" also learns how the examples' contrast varies, as a ``RandomScale``.
+        scale: "fixed" is the paper's density. "random" also learns how the examples' contrast
+            varies, as a ``RandomScale``. "auto" lets held-out examples choose, or tiles of them if
+            they are a few images; with ``convex=True`` or a given body it means "fixed".
         center: A signal, one number, None for the origin, or "auto": the mean (one constant for
             the image families, the origin for a given body).
         components: The family's size: a union's ellipsoids (by default chosen on held-out
@@ -75,9 +78,12 @@ def fit(
     examples = check_examples(X, weights, center)
     if not isinstance(convex, bool | np.bool_):
         raise TypeError(f"convex must be True or False, but got {convex!r}.")
+    scale = one_of("scale", scale, ("auto", "fixed", "random"))
+    if scale == "auto" and (convex or isinstance(family, StarBody)):
+        scale = "fixed"
     options = Options(
         convex=bool(convex),
-        random=one_of("scale", scale, ("fixed", "random")) == "random",
+        random=scale != "fixed",
         components=None if components is None else integer("components", components),
         shrinkage=_check_shrinkage(shrinkage),
         seed=integer("seed", seed, 0),
@@ -86,6 +92,8 @@ def fit(
     is_narrow = examples.sample.dim <= _THREADED_BLAS_DIMENSION
     with progress_bar(None, "Fitting", progress) as bar, one_blas_thread(is_narrow):
         trials = entry.propose(entry.pose(examples, options, bar))
+        if scale == "auto":
+            trials = [with_best_scale(trial) for trial in trials]
         chosen = choose([trial for trial in trials if trial.convex or not convex])
         prior = finish(chosen, trials, len(examples.sample), entry.is_dense)
     if not prior.report.converged:

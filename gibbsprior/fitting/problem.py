@@ -1,14 +1,16 @@
 """What a family is given: prepared examples, their folds, and the caller's choices."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from tqdm import tqdm
 
-from gibbsprior.fitting.dilate import Dilation, fit_dilate
+from gibbsprior.core.space import SignalSpace
+from gibbsprior.fitting.dilate import Dilation, fit_dilate, varies
 from gibbsprior.fitting.examples import Examples
 from gibbsprior.fitting.sample import Sample
+from gibbsprior.fitting.tiles import random_tiles, tile_grid, variation
 from gibbsprior.fitting.whitening import NOISE_FLOOR, Frame, measure_frame
 
 POOL_ROWS = 2**16
@@ -17,6 +19,9 @@ POOL_ROWS = 2**16
 _POOL_ENTRIES = 2**24
 _ENOUGH_HELD_OUT = 1000
 _LARGEST_FOLD = 4096
+_FEWEST_EXAMPLES = 4
+_FEW_IMAGES, _CONTRAST_TILES = 20, 256
+_LEAST_TILE_A = 3.0  # Whole images differ less than their tiles do, and have a variance.
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Options:
     """The caller's choices. None leaves one to the family."""
 
     convex: bool
-    random: bool  # Whether the scale is.
+    random: bool  # Whether the scale is, in training.
     components: int | None
     shrinkage: float | None
     seed: int
@@ -49,6 +54,8 @@ class Problem:
     everything: Sample
     pool: Sample  # The examples on which candidates are compared.
     folds: tuple[Fold, ...]  # Their held-out parts together are the pool's first rows.
+    # A random scale is no narrower than this a, where the examples are too few to show its width.
+    largest_a: float = field(default=math.inf, kw_only=True)
 
     @property
     def dim(self) -> int:
@@ -71,7 +78,8 @@ class Problem:
         self, gauges: np.ndarray, shares: np.ndarray, start: Dilation | None = None
     ) -> Dilation:
         """The best dilate, with the kind of scale that the caller chose."""
-        return fit_dilate(gauges, shares, self.dim, self.options.random, start)
+        best = fit_dilate(gauges, shares, self.dim, self.options.random, start)
+        return replace(best, a=min(best.a, self.largest_a)) if self.options.random else best
 
 
 @dataclass(frozen=True)
@@ -96,14 +104,30 @@ def pose_images(examples: Examples, options: Options, bar: tqdm) -> Problem:
         rows = rows if examples.center is None else rows - examples.center
         return np.stack([rows.mean(axis=1), np.ptp(rows, axis=1)]) @ shares
 
-    level, variation = examples.sample.total(level_and_range)
-    if not variation > 0:
+    level, extent = examples.sample.total(level_and_range)
+    if not extent > 0:
         raise ValueError(
             f"Every example of shape {examples.shape} is constant about the center, so there is no "
             "variation to learn. Give examples whose entries differ, or another family."
         )
     center = np.full(examples.sample.dim, level) if examples.center is None else examples.center
-    return pose_centered(replace(examples, center=center), options, bar)
+    problem = pose_centered(replace(examples, center=center), options, bar)
+    is_few = np.count_nonzero(examples.sample.shares) < _FEW_IMAGES
+    return replace(problem, largest_a=_a_of_tiles(problem)) if is_few else problem
+
+
+def _a_of_tiles(problem: Problem) -> float:
+    """The a of the contrast of tiles, or infinity if it is even. A new image may be like any."""
+    space = SignalSpace(problem.shape)
+    grid = tuple(map(min, tile_grid(space.grid), (max(n // 2, 2) for n in space.grid), space.grid))
+    tiles = random_tiles(problem.everything, space, grid, _CONTRAST_TILES, problem.options.seed)
+    gauges, dim = variation(tiles), tiles[0].size
+    # A blank tile, such as a margin, says nothing of how large the signal is where there is one.
+    textured = gauges[gauges > 0]
+    shares = np.ones(len(textured)) / max(len(textured), 1)
+    if len(textured) > 1 and varies(textured, shares, dim):
+        return max(fit_dilate(textured, shares, dim, random=True).a, _LEAST_TILE_A)
+    return math.inf if len(textured) == len(gauges) else _LEAST_TILE_A
 
 
 def pose_dense(
@@ -123,14 +147,13 @@ def pose_dense(
     if not fits:
         index = np.sort(rng.choice(index, room, replace=False))
     rows, merged = _distinct(sample.read(index), sample.shares[index])
-    if len(rows) < 2:
+    if len(rows) < _FEWEST_EXAMPLES:
         raise ValueError(
-            "Learning a body's shape needs at least 2 different examples, but X has 1. Give more, "
-            "or pass a body as the family to fit its dilate alone."
+            f"Learning a body's shape needs at least {_FEWEST_EXAMPLES} different examples, but X "
+            f"has {len(rows)}: with fewer, the error bars would be far too narrow. Give more, or "
+            "use a family that one example can train, such as 'tv' or 'stationary', or pass a "
+            "body as the family to fit its dilate alone."
         )
-    if len(rows) == 2 and is_about_mean and options.shrinkage is None:
-        # Each is the other's mirror image, so neither can be held out.
-        options = replace(options, shrinkage=1.0)
     order = rng.permutation(len(rows))
     pool = Sample.held(frame.whiten(rows[order]), merged[order] / merged.sum())
     everything = pool if fits else sample.mapped(frame.whiten, dim)
@@ -160,7 +183,7 @@ def _places(count: int, one_fold: bool) -> list[slice]:
 def _fold(pool: Sample, place: slice, recenter: bool) -> Fold:
     training, held_out = pool.take(np.delete(np.arange(len(pool)), place)), pool.take(place)
     # The mean of all examples would put part of the held-out ones in the others' span.
-    if recenter and len(training) > 1:
+    if recenter:
         mean = training.shares @ training.rows
         training, held_out = (Sample.held(s.rows - mean, s.shares) for s in (training, held_out))
     return Fold(training, held_out)

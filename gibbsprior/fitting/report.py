@@ -47,6 +47,8 @@ class FitReport:
         scale_gain: The nats per example that a random scale gains over a fixed one on this body.
             It is near 0 when the gauges follow Gamma(d, 1).
         notes: Bounds that were reached, and whatever else needs saying.
+        gauge_range: The least and greatest gauges of held-out examples under this prior, but for a
+            stray 0.1% at each end. The image families and a given body use all the examples.
 
     Example:
         >>> report = gp.fit(np.random.default_rng(0).normal(size=(50, 2)), "ellipsoid").report
@@ -67,6 +69,7 @@ class FitReport:
     convexity_price: Estimate | None = None
     scale_gain: Estimate | None = None
     notes: tuple[str, ...] = ()
+    gauge_range: tuple[float, float] | None = None
 
     def __repr__(self) -> str:
         name = _name(self.family, self.components)

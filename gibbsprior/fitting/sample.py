@@ -66,6 +66,11 @@ class Sample:
         """Some of the examples, in memory."""
         return Sample.held(self.read(index), self.shares[index] / self.shares[index].sum())
 
+    def some(self, index: np.ndarray) -> Sample:
+        """Some of the examples, which are still read only as they are needed."""
+        shares = self.shares[index]
+        return Sample(lambda part: self.read(index[part]), shares / shares.sum(), self.dim)
+
     def mapped(self, function: Callable[[np.ndarray], np.ndarray], dim: int) -> Sample:
         """The examples after a map of their rows, which runs each time that they are read."""
         return Sample(lambda index: function(self.read(index)), self.shares, dim)

@@ -1,11 +1,11 @@
 """The choice among candidates, and the prior that the chosen one becomes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from gibbsprior.core.estimate import Estimate
-from gibbsprior.fitting.dilate import Dilation, fit_dilate
+from gibbsprior.fitting.dilate import Dilation, scale_gains, varies
 from gibbsprior.fitting.problem import Problem
 from gibbsprior.fitting.report import Candidate, FitReport
 from gibbsprior.fitting.validation import Model, Trial, weighted_mean
@@ -15,6 +15,26 @@ _NO_VOLUME = (
     "This body's volume must be estimated, so no held-out likelihood is given. "
     "prior.log_density(examples) estimates it."
 )
+
+
+_STRAY = 1e-3
+
+
+def with_best_scale(trial: Trial) -> Trial:
+    """A candidate that was trained with a random scale, which it keeps only if it needs one.
+
+    A fixed scale is the limit of a random one, so where it will do, the body needs no retraining.
+    """
+    problem = trial.problem
+    if problem.largest_a < np.inf:
+        return trial
+    if problem.folds:
+        gauges, shares = trial.gauges, problem.held_out_shares
+    else:
+        gauges, shares = trial.refit().gauges(problem.everything, 0), problem.everything.shares
+    if varies(gauges[shares > 0], shares[shares > 0], problem.dim):
+        return trial
+    return replace(trial, problem=replace(problem, options=replace(problem.options, random=False)))
 
 
 def choose(trials: Sequence[Trial]) -> Trial:
@@ -35,6 +55,8 @@ def finish(chosen: Trial, trials: Sequence[Trial], count: int, has_shrinkage: bo
     candidates = tuple(_describe(trial, _best(scored), trial is chosen) for trial in scored)
     convex = [candidate.behind_best for candidate in candidates if candidate.convex]
     lacks_volume = problem.folds and not scored
+    notes = chosen.notes + model.outcome.notes + dilation.limits
+    gains = scale_gains(gauges, shares, problem.dim)
     report = FitReport(
         chosen.family,
         count,
@@ -47,8 +69,9 @@ def finish(chosen: Trial, trials: Sequence[Trial], count: int, has_shrinkage: bo
         held_out=next((c.held_out for c in candidates if c.chosen), None),
         candidates=candidates,
         convexity_price=min(convex, key=float) if 0 < len(convex) < len(candidates) else None,
-        scale_gain=_scale_gain(gauges, shares, problem.dim) if count > 1 else None,
-        notes=model.outcome.notes + dilation.limits + ((_NO_VOLUME,) if lacks_volume else ()),
+        scale_gain=weighted_mean(gains, shares, "mean over examples") if count > 1 else None,
+        notes=notes + ((_NO_VOLUME,) if lacks_volume else ()),
+        gauge_range=_gauge_range(chosen, gauges, trained, dilation),
     )
     body = model.body(dilation.factor)
     return GibbsPrior(body, problem.center, shape=problem.shape, scale=dilation.law, report=report)
@@ -79,10 +102,17 @@ def _past_atoms(problem: Problem, model: Model, shrinkage: float, dilation: Dila
     return Dilation(dilation.factor * ratio, limits=(note,))
 
 
-def _scale_gain(gauges: np.ndarray, shares: np.ndarray, dim: int) -> Estimate:
-    """The nats per example that the best random scale gains over the best fixed one."""
-    fixed, random = (fit_dilate(gauges, shares, dim, r).energy(gauges, dim) for r in (False, True))
-    return weighted_mean(fixed - random, shares, "mean over examples")
+def _gauge_range(
+    trial: Trial, gauges: np.ndarray, trained: Dilation, final: Dilation
+) -> tuple[float, float]:
+    """That of held-out examples under the final dilate; or, with no folds, of these gauges."""
+    shares = trial.problem.everything.shares
+    if trial.problem.folds:
+        # Models with shrinkage are dilated alike on folds and on all examples.
+        unit = 1 if trial.shrinkage else trained.factor
+        gauges, shares = unit * trial.gauges, trial.problem.held_out_shares
+    ends = np.quantile(gauges, [_STRAY, 1 - _STRAY], weights=shares, method="inverted_cdf")
+    return float(ends[0] / final.factor), float(ends[1] / final.factor)
 
 
 def _best(trials: Sequence[Trial]) -> Trial:

@@ -56,6 +56,7 @@ class Trial(Generic[M]):
     shrinkage: float
     models: Sequence[M]
     refit: Callable[[], M]  # Trains it on all examples.
+    notes: tuple[str, ...] = ()  # On how it was chosen, for the report.
 
     @functools.cached_property
     def gauges(self) -> np.ndarray:

@@ -55,6 +55,13 @@ def test_degenerate_examples_give_priors_that_cover(rng, fault, scale):
     assert 0.83 < covered < 0.98
 
 
+def test_the_fewest_examples_that_are_taken_give_intervals_that_cover(rng):
+    def walks(count):
+        return rng.normal(size=(count, 40)).cumsum(axis=1)
+
+    assert np.mean([coverage(gp.fit(walks(4)), walks(20), rng) for _ in range(10)]) > 0.75
+
+
 @pytest.mark.parametrize(("family", "components"), QUICK)
 @pytest.mark.parametrize("scale", ["fixed", "random"])
 def test_fits_follow_shifts_and_changes_of_units(rng, family, components, scale):
@@ -113,12 +120,12 @@ def test_whole_weights_are_repetitions(rng, family):
 
 def test_exact_zeros_stop_p_at_a_bound_that_is_reported(rng):
     X = rng.normal(size=(600, 1)) * np.eye(8)[rng.integers(8, size=600)]
-    prior = gp.fit(X, "lp", center=None)
+    prior = gp.fit(X, "lp", center=None, scale="fixed")
     assert prior.body.body.p >= 0.25
     assert "Exact zeros would drive p lower" in str(prior.report)
 
 
-@pytest.mark.parametrize(("count", "dim"), [(2, 1), (2, 6), (3, 2), (5, 40), (30, 1)])
+@pytest.mark.parametrize(("count", "dim"), [(4, 1), (4, 6), (4, 2), (5, 40), (30, 1)])
 @pytest.mark.parametrize("family", ["auto", "lp"])
 def test_tiny_sets_of_examples_give_finite_priors(rng, count, dim, family):
     X = rng.normal(size=(count + 5, dim))
@@ -162,11 +169,13 @@ GOOD = np.random.default_rng(0).normal(size=(30, 4))
         (np.zeros((9, 3)), {}, "all zero"),
         (np.zeros((9, 3)), {"family": gp.LpBall(3, 1)}, "at the center"),
         (np.full((9, 3), 0.1), {}, "one signal only"),
-        (np.ones((9, 3)), {"center": None}, "at least 2 different"),
+        (np.ones((9, 3)), {"center": None}, "at least 4 different"),
+        (GOOD[:3], {}, "error bars would be far too narrow"),
         (np.ones(5), {}, r"X\[:, None\]"),
         (np.ones((0, 3)), {}, "shape"),
         ([[1, 2], [3]], {}, "array of numbers"),
-        (np.eye(2, 5000), {}, "up to 2,048"),
+        (np.eye(2, 5000), {"family": "ellipsoid"}, "up to 2,048"),
+        (np.eye(2, 5000), {"components": 2}, "on whole images, has no components"),
         (GOOD[:3], {"shrinkage": 0}, "span 2 of 4"),
         (GOOD, {"family": "elipsoid"}, "'ellipsoid'"),
         (GOOD, {"family": gp.LpBall(3, 1)}, "3 dimensions"),

@@ -29,6 +29,36 @@ def test_auto_finds_the_family_of_the_source(rng):
     assert [gp.fit(X).report.family for X in sources.values()] == list(sources)
 
 
+def test_auto_takes_no_lp_ball_that_is_not_convex(rng):
+    X = rng.laplace(size=(1000, 4)) ** 3
+    assert gp.fit(X, "lp").body.body.p < 1
+    (lp,) = (candidate for candidate in gp.fit(X).report.candidates if candidate.family == "lp")
+    assert lp.convex
+
+
+def test_held_out_examples_choose_the_scale(rng):
+    steps = rng.normal(size=(1000, 12))
+    even, uneven = steps.cumsum(axis=1), steps.cumsum(axis=1) / rng.gamma(4, size=(1000, 1))
+    for X, scale in [(even, "fixed"), (uneven, "random")]:
+        chosen, named = gp.fit(X, "ellipsoid"), gp.fit(X, "ellipsoid", scale=scale)
+        assert chosen.scale.is_random == (scale == "random")
+        np.testing.assert_allclose(chosen.log_density(X), named.log_density(X), atol=0.05)
+    assert not gp.fit(uneven, "ellipsoid", convex=True).scale.is_random
+    assert not gp.fit(uneven, gp.LpBall(12, 2)).scale.is_random
+
+
+@pytest.mark.parametrize(("count", "dim"), [(40, 60), (3000, 5)])
+def test_the_range_of_gauges_is_that_of_new_examples(rng, count, dim, tmp_path):
+    X = rng.normal(size=(count + 5000, dim)).cumsum(axis=1) / rng.gamma(9, size=(count + 5000, 1))
+    gp.save(gp.fit(X[:count], "ellipsoid"), tmp_path / "prior.npz")
+    prior = gp.load(tmp_path / "prior.npz")
+    (least, greatest), gauges = prior.report.gauge_range, prior.gauges(X[count:])
+    # The mass beyond the k-th extreme of n gauges is about Gamma(k)/n, and k is 1 or 2.
+    for beyond in (gauges < least, gauges > greatest):
+        assert beyond.mean() < 10 / min(count, 1000)
+    assert gauges.min() / 1.5 < least < greatest < 1.5 * gauges.max()
+
+
 def test_the_report_predicts_unseen_examples_and_prices_convexity(rng):
     X, unseen = cross(rng, 4000), cross(rng, 40_000)
     free, convex = gp.fit(X), gp.fit(X, convex=True)
@@ -72,7 +102,7 @@ def test_the_fit_approaches_the_projection_with_more_examples_and_less_noise(rng
 
     def distance(count, noise):
         X = cross(rng, count) + noise * rng.normal(size=(count, 2))
-        prior = gp.fit(X, "union", components=4, center=None)
+        prior = gp.fit(X, "union", components=4, center=None, scale="fixed")
         return abs(1 / prior.gauges(directions) - target).max() / target.max()
 
     clean = distance(60_000, 0)
@@ -88,7 +118,7 @@ def test_the_estimator_works_in_a_grid_search(rng):
     best, prior = search.best_estimator_, gp.fit(X, "union", components=2)
     np.testing.assert_array_equal(best.score_samples(X), prior.log_density(X))
     assert best.score(X) == pytest.approx(prior.log_density(X).mean())
-    assert_mean(prior.gauges(best.sample(2000)), 2)
+    assert_mean(prior.scale.slope(gauges := prior.gauges(best.sample(2000)), 2) * gauges, 2)
 
 
 def test_the_estimator_keeps_shapes_and_weights(rng):

@@ -38,7 +38,8 @@ def test_the_ellipsoid_is_the_optimum_that_a_general_optimiser_finds(rng, scale)
 @pytest.mark.parametrize("family", ["ellipsoid", "union", "lp", gp.LpBall(3, 1)])
 def test_the_mean_training_gauge_is_the_dimension(rng, family):
     X = skewed(rng, 500)
-    assert gp.fit(X, family, shrinkage=0).gauges(X).mean() == pytest.approx(3, rel=1e-9)
+    prior = gp.fit(X, family, scale="fixed", shrinkage=0)
+    assert prior.gauges(X).mean() == pytest.approx(3, rel=1e-9)
 
 
 def test_the_gaussian_divergence_reaches_its_reference_value(rng):

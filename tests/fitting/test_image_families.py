@@ -37,7 +37,7 @@ def draws_of(body, count):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_units_do_not_matter_and_priors_resize(rng, family):
     examples = sheets(rng, 16)
-    prior, tiny = gp.fit(examples, family), gp.fit(1e-20 * examples, family)
+    prior, tiny = (gp.fit(unit * examples, family, scale="fixed") for unit in (1, 1e-20))
     assert prior.report.converged
     assert prior.gauges(examples).mean() == pytest.approx(96)
     np.testing.assert_allclose(prior.center, examples.mean())
@@ -64,8 +64,8 @@ def test_components_are_refused_where_they_mean_nothing(rng):
 
 def test_weights_count_as_repeats(rng):
     examples = sheets(rng, 3)
-    weighted = gp.fit(examples, "wavelet", weights=[2, 1, 0])
-    repeated = gp.fit(examples[[0, 0, 1]], "wavelet")
+    weighted = gp.fit(examples, "wavelet", weights=[2, 1, 0], scale="fixed")
+    repeated = gp.fit(examples[[0, 0, 1]], "wavelet", scale="fixed")
     np.testing.assert_allclose(weighted.gauges(examples), repeated.gauges(examples))
 
 
@@ -117,3 +117,35 @@ def test_filters_reach_the_likelihood_of_a_known_source(rng):
     prior = gp.fit(rng.laplace(size=(64, 512)).cumsum(1), "filters", components=2)
     for signal in (rng.normal(size=512), np.sin(np.arange(512) / 5), np.arange(512) // 16 % 2):
         assert prior.gauges(signal) == pytest.approx(abs(np.diff(signal)).sum(), rel=0.15)
+
+
+def test_one_image_whose_tiles_differ_in_contrast_gets_a_random_scale(rng):
+    even = rng.laplace(size=(1, 128, 128))
+    contrasts = np.kron(1 / rng.gamma(5, size=(4, 4)), np.ones((32, 32)))
+    assert 3 <= gp.fit(contrasts * even, "tv").scale.a < 15
+    assert 3 <= gp.fit(contrasts * even, "tv", scale="random").scale.a < 15
+    assert not gp.fit(contrasts * even, "tv", convex=True).scale.is_random
+    # The tiles of a walk with Laplace steps have the gauges that a fixed scale gives them.
+    walks = rng.laplace(size=(10, 1, 8192)).cumsum(axis=2)
+    assert sum(gp.fit(walk, "tv").scale.is_random for walk in walks) <= 3
+
+
+def test_many_images_choose_the_scale_by_their_own_gauges(rng):
+    walks = rng.laplace(size=(200, 64)).cumsum(axis=1)
+    walks -= walks.mean(axis=1, keepdims=True)
+    assert not gp.fit(walks, "tv").scale.is_random
+    assert gp.fit(walks / rng.gamma(5, size=(200, 1)), "tv").scale.a == pytest.approx(5, rel=0.4)
+
+
+@pytest.mark.parametrize("count", [1, pytest.param(8, marks=pytest.mark.slow)])
+def test_auto_takes_the_image_family_that_suits_large_signals(rng, count):
+    spectrum = (0.01 + np.add.outer(*(fft.fftfreq(128) ** 2,) * 2)) ** -2
+    blocks = np.kron(rng.normal(size=(count, 10, 10)), np.ones((13, 13)))[:, :128, :128]
+    sources = {"stationary": draws_of(StationaryBody(spectrum), count), "tv": blocks}
+    for family, examples in sources.items():
+        prior = gp.fit(examples)
+        assert prior.report.family == family
+        assert "held-out tile" in str(prior.report)
+        np.testing.assert_allclose(
+            prior.gauges(examples), gp.fit(examples, family).gauges(examples)
+        )

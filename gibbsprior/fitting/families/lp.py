@@ -7,7 +7,7 @@ import numpy as np
 
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.fitting.families.ellipsoid import try_ellipsoid
-from gibbsprior.fitting.methods.square import LARGEST_P, narrowed, try_square_image
+from gibbsprior.fitting.methods.square import LARGEST_P, try_square_image
 from gibbsprior.fitting.problem import DenseProblem
 from gibbsprior.fitting.validation import Trial
 
@@ -31,16 +31,13 @@ class LpBalls:
 
 def propose(problem: DenseProblem) -> list[Trial]:
     """Learn the map and p, which stays at 1 or above if the body must be convex."""
-    balls = LpBalls(problem.dim, (1.0 if problem.options.convex else SMALLEST_P, LARGEST_P))
-    return [try_square_image(try_ellipsoid(problem), "lp", balls)]
+    return [try_lp(try_ellipsoid(problem), problem.options.convex)]
 
 
-def try_both_lp(ellipsoid: Trial) -> list[Trial]:
-    """The convex fit, and the free one if that differs."""
-    dim = ellipsoid.problem.dim
-    free = try_square_image(ellipsoid, "lp", LpBalls(dim, (SMALLEST_P, LARGEST_P)))
-    convex = narrowed(free, LpBalls(dim, (1.0, LARGEST_P)))
-    return [convex, free] if any(model.p < 1 for model in free.models) else [convex]
+def try_lp(ellipsoid: Trial, convex: bool) -> Trial:
+    """The fit that starts from this ellipsoid."""
+    balls = LpBalls(ellipsoid.problem.dim, (1.0 if convex else SMALLEST_P, LARGEST_P))
+    return try_square_image(ellipsoid, "lp", balls)
 
 
 def try_l1(problem: DenseProblem, family: str) -> Trial:

@@ -18,6 +18,7 @@ from gibbsprior.fitting.families import (
     filters,
     flow,
     given,
+    images,
     lp,
     schatten,
     stationary,
@@ -68,11 +69,22 @@ FAMILIES: dict[str, Family] = {
 }
 
 
+IMAGE_CANDIDATES = ("tv", "isotropic_tv", "stationary")
+"""What "auto" compares on signals too large for the dense families, quickest to sample first."""
+
+
 def checked_family(name: str | StarBody, examples: Examples, options: Options) -> Family:
     """The family of this name or body, unless it cannot honour the call."""
     if isinstance(name, StarBody):
         label, propose = "A given body", partial(given.propose, body=name)
         family = Family(pose_centered, propose, is_dense=False, has_components=False)
+    elif isinstance(name, str) and name == "auto" and examples.sample.dim > LARGEST_DIMENSION:
+        names = [
+            n for n in IMAGE_CANDIDATES if not options.convex or FAMILIES[n].can_be_convex(None)
+        ]
+        propose = partial(images.propose, families={n: FAMILIES[n].propose for n in names})
+        label = "The family 'auto', on whole images,"
+        family = Family(pose_images, propose, is_dense=False, has_components=False)
     else:
         label, family = f"The family {name!r}", FAMILIES[one_of("family", name, tuple(FAMILIES))]
     if options.convex and not family.can_be_convex(options.components):

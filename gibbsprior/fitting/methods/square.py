@@ -99,16 +99,6 @@ def try_square_image(
     return _trial(problem, family, models, shrinkage)
 
 
-def narrowed(trial: Trial[SquareImage], balls: Balls) -> Trial[SquareImage]:
-    """A trial continued within a narrower range of p."""
-    starts = [replace(m, balls=balls, p=float(np.clip(m.p, *balls.bounds))) for m in trial.models]
-    models = [
-        _train(trial.problem, fold.training, start, trial.shrinkage, balls.bounds)
-        for fold, start in zip(trial.problem.folds, starts, strict=True)
-    ]
-    return _trial(trial.problem, trial.family, models, trial.shrinkage)
-
-
 def _trial(
     problem: Problem, family: str, models: list[SquareImage], shrinkage: float
 ) -> Trial[SquareImage]:
