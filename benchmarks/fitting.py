@@ -45,12 +45,12 @@ def models(components):
     return {
         "Gaussian": peer(1),
         PEER.format(components): peer(components),
-        "ellipsoid": ours("ellipsoid"),
+        "ellipsoid": ours("ellipsoid", scale="fixed"),
         "ellipsoid, random scale": ours("ellipsoid", scale="random"),
-        f"union of {components}": ours("union", components=components),
+        f"union of {components}": ours("union", components=components, scale="fixed"),
         OURS.format(components): ours("union", components=components, scale="random"),
+        "auto, fixed scale": ours("auto", scale="fixed"),
         "auto": ours("auto"),
-        "auto, random scale": ours("auto", scale="random"),
     }
 
 

@@ -54,7 +54,7 @@ def write_problem(folder, size):
         transfer=fft.rfft2(wrapped(kernel, truth.shape)).real,
         y=y + NOISE * np.random.default_rng(0).standard_normal(y.shape),
         noise=NOISE,
-        weight=gp.fit(truth[None], "tv").body.weight,
+        weight=gp.fit(truth[None], "tv", scale="fixed").body.weight,
     )
 
 

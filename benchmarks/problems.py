@@ -48,7 +48,7 @@ def ellipsoid(dim, noise, seed):
 def union(count, noise, seed, planted=False):
     """Compressed sensing of held-out 8×8 patches, or of the prior's own draws."""
     patches = datasets.without_mean(datasets.patches(20_100))
-    fitted = gp.fit(patches[100:], "union", components=16, center=None)
+    fitted = gp.fit(patches[100:], "union", components=16, center=None, scale="fixed")
     matrices = [part.matrix for part in fitted.body.bodies]
     signals = fitted.sample(jax.random.key(seed), (2,)) if planted else patches[2 * seed :][:2]
     A = np.random.default_rng(seed).standard_normal((count, 63)) / 63**0.5

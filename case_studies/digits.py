@@ -18,8 +18,8 @@ A, union = gp.operators.Mask(seen), f"union of {size}"
 priors = {
     "Gaussian": validated_mixture(rows, 1, floors),
     f"mixture of {size} Gaussians": validated_mixture(rows, size, floors),
-    "ellipsoid": gp.fit(training, "ellipsoid"),
-    union: gp.fit(training, "union", components=size),
+    "ellipsoid": gp.fit(training, "ellipsoid", scale="fixed"),
+    union: gp.fit(training, "union", components=size, scale="fixed"),
 }
 if not options.quick:
     priors[f"{union}, random scale"] = gp.fit(training, "union", components=size, scale="random")

@@ -24,7 +24,7 @@ families = {
     f"union of {size}": {"family": "union", "components": size},
 }
 for name, family in list(families.items())[-1 if options.quick else 0 :]:
-    priors[name] = gp.fit(training, center=None, **family)
+    priors[name] = gp.fit(training, center=None, scale="fixed", **family)
     priors[f"{name}, random scale"] = gp.fit(training, center=None, scale="random", **family)
 priors["ellipsoid, random scale"] = gp.fit(training, "ellipsoid", center=None, scale="random")
 

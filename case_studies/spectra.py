@@ -11,7 +11,7 @@ from gibbsprior.cli.spectra import load_spectra
 options = read_options(__doc__)
 data, noise, floors = load_spectra(), 0.005, 10.0 ** np.arange(-9, -2)
 
-priors = {"ellipsoid": gp.fit(data.training, "ellipsoid")}
+priors = {"ellipsoid": gp.fit(data.training, "ellipsoid", scale="fixed")}
 priors["Gaussian"] = gaussian_mixture(data.training, 1, floor=1e-9)
 if not options.quick:
     priors["ellipsoid, random scale"] = gp.fit(data.training, "ellipsoid", scale="random")

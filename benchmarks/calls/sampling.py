@@ -49,7 +49,7 @@ def union(dim):
 
 def image(family, side, operator=None, counts=False, **keywords):
     truth = transform.resize(data.camera() / 255, (side, side), anti_aliasing=True)
-    prior = gp.fit(truth[None], family)
+    prior = gp.fit(truth[None], family, scale="fixed")
     if operator is None:
         A = gp.operators.Convolution(gp.operators.gaussian_kernel(1.2), truth.shape)
     else:
