@@ -3,7 +3,7 @@
 import equinox as eqx
 
 from gibbsprior.bodies.base import StarBody
-from gibbsprior.bodies.group import group_norm
+from gibbsprior.bodies.group import draw_rows, group_norm, log_ball_volume
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.core.precision import Array
 from gibbsprior.core.verdict import Verdict
@@ -25,6 +25,16 @@ class BlockNorm(StarBody):
 
     def point_gauge(self, x: Array) -> Array:
         return group_norm(self.structure(), x)
+
+    def closed_log_volume(self) -> float:
+        return log_ball_volume(self.structure())
+
+    @property
+    def has_independent_draws(self) -> bool:
+        return True
+
+    def draw(self, key: Array, count: int) -> Array:
+        return draw_rows(self.structure(), key, count)
 
     def decide_convexity(self, seed: int) -> Verdict:
         return Verdict(True, True, "the gauge is a sum of Euclidean norms of linear maps")

@@ -50,6 +50,24 @@ def group_norm(norm: GroupSum, x: Array) -> Array:
     return largest * norm.gauge(unit)
 
 
+def log_ball_volume(norm: GroupSum) -> float:
+    """The log volume of the norm's unit ball, in the space of its rows."""
+    log_integral = sum(
+        count * (LpBall(size, 2).closed_log_volume() + math.lgamma(size + 1))
+        for size, count in norm.blocks
+    )
+    return log_integral - math.lgamma(norm.operator.shape[0] + 1)
+
+
+def draw_rows(norm: GroupSum, key: Array, count: int) -> Array:
+    """Draws of that ball's Gibbs density."""
+    # A group is normal, with a χ² variance that has one degree of freedom more than its size.
+    size = norm.operator.shape[0]
+    noise = jax.random.normal(key, (count, 2 * size + norm.count))
+    rows, others, extra = jnp.split(noise, [size, 2 * size], axis=1)
+    return rows * jax.vmap(norm.per_row)(jnp.hypot(jax.vmap(norm.norms)(others), extra))
+
+
 class GroupBall(StarBody):
     """The unit ball of Σ_g ‖x[g]‖₂, the penalty of the group lasso.
 
@@ -82,13 +100,7 @@ class GroupBall(StarBody):
         return group_norm(self.norm, x)
 
     def closed_log_volume(self) -> float | None:
-        if not self.has_independent_draws:
-            return None
-        log_integral = sum(
-            count * (LpBall(size, 2).closed_log_volume() + math.lgamma(size + 1))
-            for size, count in self.norm.blocks
-        )
-        return log_integral - math.lgamma(self.dim + 1)
+        return log_ball_volume(self.norm) if self.has_independent_draws else None
 
     def decide_convexity(self, seed: int) -> Verdict:
         return Verdict(True, True, "the gauge is built on a sum of Euclidean norms")
@@ -100,11 +112,7 @@ class GroupBall(StarBody):
     def draw(self, key: Array, count: int) -> Array:
         if not self.has_independent_draws:
             return super().draw(key, count)
-        # A group is normal, with a χ² variance that has one degree of freedom more than its size.
-        noise = jax.random.normal(key, (count, 2 * self.dim + self.norm.count))
-        rows, others, extra = jnp.split(noise, [self.dim, 2 * self.dim], axis=1)
-        rows *= jax.vmap(self.norm.per_row)(jnp.hypot(jax.vmap(self.norm.norms)(others), extra))
-        return jax.vmap(self.norm.operator.adjoint)(rows)
+        return jax.vmap(self.norm.operator.adjoint)(draw_rows(self.norm, key, count))
 
     def as_image(self) -> tuple[Program, None] | None:
         inverse = self.norm.operator.inverse()

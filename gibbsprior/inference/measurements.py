@@ -66,10 +66,12 @@ def read_measurements(y: Any, operator: Operator, signal_shape: tuple[int, ...])
         raise ValueError(
             f"y has shape {values.shape}, but A gives measurements of shape "
             f"{' or '.join(map(str, shapes))}. Pass one of those, or a stack of them along the "
-            "first axis."
+            f"first axis.{operator.layout_advice(values.shape)}"
         )
     if np.iscomplexobj(values) and not operator.is_complex:
-        raise TypeError("y is complex, but A is real. Pass y.real, or a complex A.")
+        raise TypeError(
+            "y is complex, but A is real. Pass y.real, a complex A, or a prior with complex=True."
+        )
     missing = np.isnan(values)
     require_finite("y, where it is not missing (NaN),", np.where(missing, 0, values))
     shape = values.shape[1:] if is_stack else values.shape

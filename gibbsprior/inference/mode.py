@@ -50,7 +50,7 @@ def _gauge_weights(stack: Stack, seed: int) -> np.ndarray:
         sums = np.zeros((2, len(block.rows)))
         for draws in pieces:
             noise = draws.get("noise", np.full(draws["gauge"].shape, unit))
-            slopes = target.prior.scale.slope(draws["gauge"], target.dim)
+            slopes = block.target.prior.scale.slope(draws["gauge"], target.dim)
             sums += np.stack([slopes, 2 * np.log(noise / unit)]).mean(axis=1).sum(axis=1) / count
         return sums[0] * np.exp(sums[1])
 

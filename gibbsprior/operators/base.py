@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gibbsprior.core.checks import is_traced, real_array, require_memory
+from gibbsprior.core.checks import finite_array, is_traced, require_memory
 from gibbsprior.core.precision import Array, map_rows, to_jax
+from gibbsprior.core.space import SignalSpace
 
 OperatorT = TypeVar("OperatorT", bound="Operator")
 Rows = TypeVar("Rows", bound=Array)
@@ -36,12 +37,20 @@ def with_absolute_arrays(operator: OperatorT) -> OperatorT:
     return jax.tree.map(lambda leaf: abs(leaf) if eqx.is_inexact_array(leaf) else leaf, operator)
 
 
+def with_fields(operator: OperatorT, **fields: Any) -> OperatorT:
+    """A copy with other fields, for a class whose constructor takes something else."""
+    copy = object.__new__(type(operator))
+    vars(copy).update(vars(operator) | fields)
+    return copy
+
+
 class Operator(eqx.Module):
     """A real linear map between flat vectors.
 
     A subclass gives ``input_shape``, ``output_shape`` and ``apply``; the rest is derived. Signals
     are flattened by rows. A map with complex output returns the real parts and then the imaginary
-    parts, so its flat output is twice the size of ``output_shape``.
+    parts, so its flat output is twice the size of ``output_shape``. Complex input is laid out
+    likewise.
 
     Example:
         >>> masked_blur = gp.operators.Mask([1, 0, 1]) @ gp.operators.Convolution([1, 1], 3)
@@ -63,6 +72,15 @@ class Operator(eqx.Module):
         """The transposed map on one flat vector, in JAX."""
         return transposed(self.apply, (self.shape[1],), y)
 
+    def gram(self, x: Array) -> Array:
+        """AᵀAx for one flat vector, in JAX."""
+        return self.adjoint(self.apply(x))
+
+    @property
+    def takes_complex(self) -> bool:
+        """Whether the input stands for complex numbers."""
+        return False
+
     @property
     def is_complex(self) -> bool:
         """Whether the output stands for complex numbers."""
@@ -76,7 +94,8 @@ class Operator(eqx.Module):
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of the real matrix."""
-        return math.prod(self.output_shape) * (1 + self.is_complex), math.prod(self.input_shape)
+        rows = math.prod(self.output_shape) * (1 + self.is_complex)
+        return rows, math.prod(self.input_shape) * (1 + self.takes_complex)
 
     def apply_rows(self, x: np.ndarray) -> np.ndarray:
         """``apply`` along the last axis, on NumPy float64."""
@@ -110,13 +129,22 @@ class Operator(eqx.Module):
     def gram_spectrum(self) -> np.ndarray | None:
         """The eigenvalues of AᵀA on the ``fftn`` grid of ``input_shape``, if it is circulant.
 
-        A multiple of the identity returns one number, which suits every grid.
+        Complex input adds a first axis of two parts. A multiple of the identity returns one number,
+        which suits every grid.
         """
         return None
 
     def absolute(self) -> Operator | None:
         """A map whose matrix is at least |this one's| in every entry, if a tight one is cheap."""
         return None
+
+    def complexified(self) -> Operator:
+        """The same map for complex signals."""
+        return self if self.takes_complex else _Complexified(self)
+
+    def layout_advice(self, shape: tuple[int, ...]) -> str:
+        """A sentence, led by a space, on the likely reason why measurements have this shape."""
+        return ""
 
     def scaled(self, factor: Any) -> Operator:
         """This map times a number."""
@@ -130,7 +158,7 @@ class Operator(eqx.Module):
         """Measure signals.
 
         Args:
-            signal: Of ``input_shape``, or flat, batched over leading axes.
+            signal: Real or complex, of ``input_shape`` or flat, batched over leading axes.
 
         Returns:
             NumPy float64 except inside a caller's ``jit``, ``grad`` or ``vmap``.
@@ -139,18 +167,20 @@ class Operator(eqx.Module):
             >>> gp.operators.as_operator([[1, 1]])([3, 4])
             array([7.])
         """
-        x, rank = real_array("The signal", signal), len(self.input_shape)
+        x, rank = finite_array("The signal", signal), len(self.input_shape)
+        if np.iscomplexobj(x) and not self.takes_complex:
+            return self.complexified()(x)
+        flat = SignalSpace((math.prod(self.input_shape),), is_complex=self.takes_complex)
         if x.shape[x.ndim - rank :] == self.input_shape:
-            x = x.reshape(*x.shape[: x.ndim - rank], self.shape[1])
-        elif x.shape[-1:] != (self.shape[1],):
+            x = x.reshape(x.shape[: x.ndim - rank] + flat.shape)
+        elif x.shape[-1:] != flat.shape:
             raise ValueError(f"The operator takes shape {self.input_shape}, but got {x.shape}.")
+        x = flat.flatten(x)
         if is_traced(x):
             y = jnp.vectorize(to_jax(self).apply, signature="(d)->(m)")(x.astype(float))
         else:
             y = self.apply_rows(x)
-        if self.is_complex:
-            y = y[..., : self.shape[0] // 2] + 1j * y[..., self.shape[0] // 2 :]
-        return y.reshape(x.shape[:-1] + self.output_shape)
+        return SignalSpace(self.output_shape, is_complex=self.is_complex).unflatten(y)
 
     def __matmul__(self, other: Any) -> Any:
         """Compose with an operator, or measure a signal."""
@@ -177,14 +207,11 @@ class Scaling(Operator):
     def is_complex(self) -> bool:
         return self.on_complex
 
+    takes_complex = is_complex
+
     @property
     def is_circulant(self) -> bool:
         return self.factor.ndim == 0
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        size = math.prod(self.input_shape) * (1 + self.on_complex)
-        return size, size
 
     def apply(self, x: Array) -> Array:
         return self.factor * x
@@ -206,6 +233,11 @@ class Scaling(Operator):
 
     def gram_spectrum(self) -> np.ndarray | None:
         return np.asarray(self.factor**2) if self.factor.ndim == 0 else None
+
+    def complexified(self) -> Operator:
+        if self.factor.ndim:
+            return super().complexified()
+        return Scaling(self.factor, self.input_shape, True)
 
     def scaled(self, factor: Any) -> Operator:
         return Scaling(factor * self.factor, self.input_shape, self.on_complex)
@@ -245,6 +277,10 @@ class Product(Operator):
         return self.outer.is_complex
 
     @property
+    def takes_complex(self) -> bool:
+        return self.inner.takes_complex
+
+    @property
     def is_circulant(self) -> bool:
         return self.outer.is_circulant and self.inner.is_circulant and self._shares_grid
 
@@ -257,6 +293,11 @@ class Product(Operator):
 
     def adjoint(self, y: Array) -> Array:
         return self.inner.adjoint(self.outer.adjoint(y))
+
+    def gram(self, x: Array) -> Array:
+        if isinstance(self.outer, Scaling) and self.outer.factor.ndim == 0:
+            return self.outer.factor**2 * self.inner.gram(x)
+        return self.inner.adjoint(self.outer.gram(self.inner.apply(x)))
 
     def apply_rows(self, x: np.ndarray) -> np.ndarray:
         return self.outer.apply_rows(self.inner.apply_rows(x))
@@ -282,5 +323,72 @@ class Product(Operator):
         outer, inner = self.outer.absolute(), self.inner.absolute()
         return None if outer is None or inner is None else outer.after(inner)
 
+    def complexified(self) -> Operator:
+        if self.inner.is_complex and not self.outer.takes_complex:
+            return super().complexified()
+        return Product(self.outer.complexified(), self.inner.complexified())
+
+    def layout_advice(self, shape: tuple[int, ...]) -> str:
+        return (self.inner if isinstance(self.outer, Scaling) else self.outer).layout_advice(shape)
+
     def scaled(self, factor: Any) -> Operator:
         return Product(self.outer.scaled(factor), self.inner)
+
+
+class _Complexified(Operator):
+    """u + iv ↦ Au + iAv, for a map A of real signals."""
+
+    real: Operator
+
+    takes_complex = True
+    is_complex = True
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.real.input_shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.real.output_shape
+
+    def _forward(self, product: Callable[[Any], Any], x: Array) -> Any:
+        images = product(x.reshape(*x.shape[:-1], 2, self.real.shape[1]))
+        if self.real.is_complex:
+            return images[..., 0, :] + _times_i(images[..., 1, :])
+        return images.reshape(*x.shape[:-1], self.shape[0])
+
+    def _backward(self, product: Callable[[Any], Any], y: Array) -> Any:
+        if self.real.is_complex:
+            pair = y.__array_namespace__().stack([y, -_times_i(y)], axis=-2)
+        else:
+            pair = y.reshape(*y.shape[:-1], 2, self.real.shape[0])
+        return product(pair).reshape(*y.shape[:-1], self.shape[1])
+
+    def apply(self, x: Array) -> Array:
+        return self._forward(jax.vmap(self.real.apply), x)
+
+    def adjoint(self, y: Array) -> Array:
+        return self._backward(jax.vmap(self.real.adjoint), y)
+
+    def gram(self, x: Array) -> Array:
+        if self.real.is_complex:
+            return super().gram(x)
+        return jax.vmap(self.real.gram)(x.reshape(2, -1)).ravel()
+
+    def apply_rows(self, x: np.ndarray) -> np.ndarray:
+        return self._forward(self.real.apply_rows, x)
+
+    def adjoint_rows(self, y: np.ndarray) -> np.ndarray:
+        return self._backward(self.real.adjoint_rows, y)
+
+    def gram_spectrum(self) -> np.ndarray | None:
+        spectrum = None if self.real.is_complex else self.real.gram_spectrum()
+        return np.stack([spectrum] * 2) if spectrum is not None and spectrum.ndim else spectrum
+
+    def layout_advice(self, shape: tuple[int, ...]) -> str:
+        return self.real.layout_advice(shape)
+
+
+def _times_i(y: Array) -> Array:
+    half = y.shape[-1] // 2
+    return y.__array_namespace__().concat([-y[..., half:], y[..., :half]], axis=-1)

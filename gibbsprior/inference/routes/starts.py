@@ -1,11 +1,15 @@
 """Dispersed starting points that come from the data."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.inference.routes.stand_in import StandIn, prefers_stand_in
 from gibbsprior.inference.target import Target
 
 _ITERATIONS = 8
+_LEAST_GAIN = 0.01
 _COUNT_ITERATIONS = 40
 
 
@@ -46,16 +50,30 @@ def rough_solution(target: Target, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
     weights, targets = target.data.noise.gaussian_stand_in(y)
     forward = target.data.forward
     residual = weights * target.about_center(targets) * target.data.observed
+    probe = np.random.default_rng(0).standard_normal((1, target.dim))
+    gain = np.sqrt(_squares(weights * forward.apply_rows(probe)) / target.dim)
     x = np.zeros((len(y), target.dim))
+    if target.prior.expects_smoothness:
+        # Entries that the data miss start at the level of the others, however high that is.
+        for constant in _constants(target.space):
+            image = weights * forward.apply_rows(constant)
+            is_seen = _squares(image) > _LEAST_GAIN**2 * gain**2 * constant.sum()
+            level = (image * residual).sum(axis=1, keepdims=True) * is_seen
+            level /= np.maximum(_squares(image), 1e-300)
+            x, residual = x + level * constant, residual - level * image
     for _ in range(_ITERATIONS):
         descent = forward.adjoint_rows(weights * residual)
         image = weights * forward.apply_rows(descent)
         size = _squares(descent) / np.maximum(_squares(image), 1e-300)
         x, residual = x + size * descent, residual - size * image
-    probe = np.random.default_rng(0).standard_normal((1, target.dim))
-    gain = np.sqrt(_squares(weights * forward.apply_rows(probe)) / target.dim)
     # With no data, the prior's own size is the only length.
     return x, np.ones((len(y), 1)) * (1 / gain if gain else target.prior.typical_size())
+
+
+def _constants(space: SignalSpace) -> Iterator[np.ndarray]:
+    """For each plane, a row that is 1 on it and 0 on the others."""
+    for plane in np.eye(space.plane_count):
+        yield space.from_planes(np.multiply.outer(plane, np.ones(space.grid)))[None]
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.linalg import solve_triangular
 
 from gibbsprior.core.precision import Array
@@ -13,6 +14,7 @@ from gibbsprior.samplers.gibbs.move import GaussianMove
 # Adler's over-relaxation: z' = μ − α(z − μ) + √(1 − α²)·noise keeps the Gaussian invariant and
 # crosses it faster. A larger α slows the mixing of the tails.
 _ALPHA = 0.6
+_WIDE, _MOST_WIDE = 1e4, 16
 NOISE_GAIN = math.sqrt((1 - _ALPHA) / (1 + _ALPHA))
 
 
@@ -58,18 +60,34 @@ class DataCholesky(GaussianMove):
 
     Attributes:
         forward: A.
+        wide: The few columns that dwarf the rest, as that of a free mean does. They would round
+            the others out of the matrix, so their unknowns are drawn first, by themselves.
     """
 
     forward: Array
+    wide: Array
+
+    def __init__(self, forward: np.ndarray) -> None:
+        sizes = abs(forward).max(axis=0)
+        wide = np.flatnonzero(sizes > _WIDE * np.median(sizes))
+        self.forward, self.wide = forward, wide if len(wide) <= _MOST_WIDE else wide[:0]
 
     def noise_size(self, dim: int) -> int:
         return dim + len(self.forward)
 
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
-        forward, dim = self.forward, len(z)
-        prior_draw = NOISE_GAIN * jnp.sqrt(v) * noise[:dim]
-        gap = data["y"] - forward @ prior_draw + NOISE_GAIN * noise[dim:] / jnp.sqrt(precision)
-        factor = lower_factor((forward * v) @ forward.T + jnp.eye(len(forward)) / precision)
+        forward, wide, dim = jnp.asarray(self.forward), self.wide, len(z)
+        narrow = jnp.asarray(v).at[wide].set(0)
+        factor = lower_factor((forward * narrow) @ forward.T + jnp.eye(len(forward)) / precision)
+        draw = NOISE_GAIN * jnp.sqrt(narrow) * noise[:dim]
+        if len(wide):
+            sides = jnp.column_stack([forward[:, wide], data["y"]])
+            white = solve_triangular(factor, sides, lower=True)
+            products = white[:, :-1].T @ white
+            root = lower_factor(products[:, :-1] + jnp.diag(1 / v[wide]))
+            half = solve_triangular(root, products[:, -1], lower=True) + NOISE_GAIN * noise[wide]
+            draw = draw.at[wide].set(solve_triangular(root, half, lower=True, trans=1))
+        gap = data["y"] - forward @ draw + NOISE_GAIN * noise[dim:] / jnp.sqrt(precision)
         return overrelax(
-            z, prior_draw + v * (jax.scipy.linalg.cho_solve((factor, True), gap) @ forward)
+            z, draw + narrow * (jax.scipy.linalg.cho_solve((factor, True), gap) @ forward)
         )

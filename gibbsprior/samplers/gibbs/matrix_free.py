@@ -98,8 +98,10 @@ class MatrixFreePrecision(eqx.Module):
         return Dynamics(stiffness, inverse_mass, duration * (1 + 0.3 * jnp.tanh(jitter)))
 
     def _gram(self, x: Array, precision: Array) -> Array:
-        if self.spectrum is None or jnp.ndim(precision):
+        if jnp.ndim(precision):
             return self.forward.adjoint(precision * self.forward.apply(x))
+        if self.spectrum is None:
+            return precision * self.forward.gram(x)
         waves = self.spectrum * jnp.fft.rfftn(x.reshape(self.grid))
         return precision * jnp.fft.irfftn(waves, self.grid).ravel()
 
