@@ -36,6 +36,7 @@ from .inference.summary import Summary as Summary
 from .io.storage import load as load
 from .io.storage import save as save
 from .priors.gibbs import GibbsPrior as GibbsPrior
+from .priors.mixture import GibbsMixture as GibbsMixture
 from .projection import project as project
 from .projection import sources as sources
 from .projection.divergence import kl_divergence as kl_divergence

@@ -52,7 +52,7 @@ def _contours():
 
 def points_for(prior):
     """Signals around a prior's centre that are the same on every platform."""
-    return prior.center + 0.3 * np.sin(np.arange(1.0, 3 * prior.body.dim + 1)).reshape(
+    return prior.center + 0.3 * np.sin(np.arange(1.0, 3 * prior.dim + 1)).reshape(
         3, *prior.event_shape
     )
 
@@ -60,6 +60,13 @@ def points_for(prior):
 BUILDERS = {
     "ellipsoid": lambda: gp.fit(_normal(60, 2, 3), "ellipsoid"),
     "union": lambda: gp.fit(_normal(100, 3) ** 3, "union", components=2, scale="random"),
+    "clusters": lambda: gp.GibbsMixture(
+        [
+            gp.GibbsPrior(gp.Ellipsoid(_normal(2, 2) ** k), k, scale=gp.RandomScale(k, 2))
+            for k in (1, 3)
+        ],
+        [1, 2],
+    ),
     "cube": lambda: gp.GibbsPrior(gp.LpBall(3, np.inf).dilate(2), 0.5),
     "assorted": lambda: gp.GibbsPrior(gp.SoftUnion([gp.LpBall(2, 1), gp.LpBall(2, 0.5)])),
     "schatten": lambda: gp.GibbsPrior(gp.SchattenBall((2, 3), 1), shape=(2, 3)),
@@ -120,7 +127,7 @@ BUILDERS = {
 
 def fingerprint(prior):
     """Log densities at fixed points; the gauges, where the volume is only estimated."""
-    is_exact = prior.body.closed_log_volume() is not None
+    is_exact = isinstance(prior, gp.GibbsMixture) or prior.body.closed_log_volume() is not None
     return (prior.log_density if is_exact else prior.gauges)(points_for(prior)).tolist()
 
 

@@ -23,9 +23,10 @@ from gibbsprior.inference.mode import find_modes
 from gibbsprior.inference.run import Run, begin
 from gibbsprior.inference.stack import Stack, flat_noise
 from gibbsprior.inference.terms.density import density_term
-from gibbsprior.inference.terms.prior import GibbsTerm, PriorTerm
+from gibbsprior.inference.terms.mixture import prior_term
+from gibbsprior.inference.terms.prior import PriorTerm
 from gibbsprior.operators.convert import as_operator
-from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.priors.base import Prior
 from gibbsprior.projection.sources.convert import as_source
 
 VOLUME_LIMIT = 128
@@ -66,9 +67,9 @@ def compare(
     Every prior sees the same simulated measurements. No draws are kept.
 
     Args:
-        priors: Named priors: a ``GibbsPrior``, or any distribution that ``project`` takes.
-            Gaussians and their mixtures get their exact posterior, a Laplace distribution the
-            sampler of the ℓ1 ball, and the rest NUTS.
+        priors: Named priors: one from ``fit``, a fitted scikit-learn ``GaussianMixture``, or any
+            distribution that ``project`` takes. Gaussians and their mixtures get their exact
+            posterior, a Laplace distribution the sampler of the ℓ1 ball, and the rest NUTS.
         A: The forward map, as for ``Posterior``.
         signals: Signals that no prior was fitted to, along the first axis.
         noise: As for ``Posterior``.
@@ -130,9 +131,9 @@ def _naming(name: Any) -> Iterator[None]:
 
 def _term(prior: Any, space: SignalSpace, box: Box, seed: int) -> tuple[PriorTerm, Box]:
     """A prior's term, and the part of the box where it has mass."""
-    if isinstance(prior, GibbsPrior):
-        fits = prior.event_shape in (space.shape, (space.dim,)) or space.shape == (prior.body.dim,)
-        return GibbsTerm.of(prior if fits else prior.resized(space.shape)), box
+    if isinstance(prior, Prior):
+        fits = prior.event_shape in (space.shape, (space.dim,)) or space.shape == (prior.dim,)
+        return prior_term(prior if fits else prior.resized(space.shape)), box
     source = as_source(prior, space.shape, seed)
     return density_term(source), box.within(source.box())
 

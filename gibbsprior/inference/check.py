@@ -113,7 +113,7 @@ def measure(block: Block, draws: Draws, shape: tuple[int, ...]) -> Draws:
     bulk = np.sqrt(np.maximum(inner.sum(axis=1) / max(count - count // 8 - 1, 1), 1))
     correlation = _correlation(scores.reshape(*scores.shape[:2], *shape)) / squares
     least, most = prior.usual_gauges
-    gauge, grain = draws["gauge"].mean(axis=0), _grain(block, draws["x"])
+    gauge, grain = prior.sizes(draws).mean(axis=0), _grain(block, draws["x"])
     scatter = np.minimum(size, data.most_scatter(block.y))
     is_measured = count >= 8 and not data.level.is_random
     excess = {

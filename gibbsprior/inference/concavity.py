@@ -13,11 +13,12 @@ _CLAIM = "log-concave"
 
 def log_concavity(target: Target, y: np.ndarray) -> Verdict:
     """The verdict for one standardised measurement y, with a witness shaped like the signal."""
-    body = target.prior.convexity()
+    body, has_body = target.prior.convexity(), target.prior.is_homogeneous
+    flaw = f"the prior's body is not convex ({body.reason})" if has_body else body.reason
     causes = [
         cause
         for cause, applies in [
-            (f"the prior's body is not convex ({body.reason})", body.holds is False),
+            (flaw, body.holds is False),
             ("the prior has a random scale", target.prior.scale.is_random),
             (
                 "the noise level is unknown",
@@ -48,7 +49,7 @@ def log_concavity(target: Target, y: np.ndarray) -> Verdict:
     if 0 < excess[best] < np.inf:
         reason = f"{cause}; midway between the witnesses, the log density dips below its chord"
         return Verdict(False, True, reason, (a, b), _CLAIM)
-    if body.holds is False and target.box.is_everything:
+    if body.holds is False and has_body and target.box.is_everything:
         reason = f"{cause}, and near its centre the prior outweighs any smooth likelihood"
         return Verdict(False, body.proved, reason, (a, b), _CLAIM)
     reason = f"{cause}, which voids the proof, but a search found no witness against it"
@@ -57,6 +58,8 @@ def log_concavity(target: Target, y: np.ndarray) -> Verdict:
 
 def _candidate_pairs(target: Target, y: np.ndarray, body: Verdict) -> np.ndarray:
     """Pairs around the centre, at every size: the body's witness, and chords along rays."""
+    if len(chords := target.prior.chords()):
+        return chords
     rays = [rough_solution(target, y[None])[0][0], np.ones(target.dim)]
     rays.append(np.random.default_rng(0).standard_normal(target.dim))
     if has_stand_in(target):

@@ -16,7 +16,7 @@ from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.inference.routes.route import KernelBuilder
 from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.inference.support import Between
-from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.priors.base import Prior
 from gibbsprior.samplers.chains import Kernel, State
 
 _STARTS = 64
@@ -27,7 +27,7 @@ class _Bounded(dist.ImproperUniform):
         raise NotImplementedError("A prior with bounds has no direct draws. Give samples of x.")
 
 
-def run_model(prior: GibbsPrior, stack: Stack, is_observed: bool) -> None:
+def run_model(prior: Prior, stack: Stack, is_observed: bool) -> None:
     """The sites "x" and "y", which is flat."""
     prior, measurements, target = prior.without_estimated_volume(), stack.measurements, stack.target
     lead = (len(stack),) * measurements.is_stack

@@ -22,15 +22,14 @@ from gibbsprior.inference.draws import draws_of, keep, keep_mixed, run_of, sampl
 from gibbsprior.inference.mode import find_modes
 from gibbsprior.inference.model import NumPyroKernel, run_model
 from gibbsprior.inference.reweighting import Reweighted, reweight
-from gibbsprior.inference.routes import exact
-from gibbsprior.inference.routes.table import choose_sampler
+from gibbsprior.inference.routes.table import choose_sampler, exact_moments
 from gibbsprior.inference.run import begin
 from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.inference.summary import Functions, Summary, checkpoint_of, continued, summarize
-from gibbsprior.inference.terms.prior import GibbsTerm
+from gibbsprior.inference.terms.mixture import prior_term
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_operator
-from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.priors.base import Prior
 from gibbsprior.projection.divergence import kl_divergence, source_for
 
 _OWN_DATA: Any = object()
@@ -53,13 +52,11 @@ class Posterior:
     >>> post = gp.Posterior(gp.GibbsPrior(gp.LpBall(2, 2)), np.eye(2), [3.0, 4.0], noise=1.0)
     """
 
-    def __init__(
-        self, prior: GibbsPrior, A: Any, y: Any, noise: Any, *, bounds: Any = None
-    ) -> None:
-        if not isinstance(prior, GibbsPrior):
+    def __init__(self, prior: Prior, A: Any, y: Any, noise: Any, *, bounds: Any = None) -> None:
+        if not isinstance(prior, Prior):
             raise TypeError(
-                f"prior must be a GibbsPrior, but got {type(prior).__name__}. Make one with "
-                "fit(examples), project(distribution) or GibbsPrior(body)."
+                f"prior must be a GibbsPrior or a GibbsMixture, but got {type(prior).__name__}. "
+                "Make one with fit(examples), project(distribution) or GibbsPrior(body)."
             )
         if isinstance(A, Operator) and len(A.input_shape) == len(prior.event_shape):
             prior = prior.resized(A.input_shape)
@@ -68,7 +65,7 @@ class Posterior:
             as_operator(A, self._space.shape),
             read_bounds(bounds, self._space.shape),
         )
-        self._stack = Stack.of(GibbsTerm.of(prior), self._space, self.operator, y, noise, box)
+        self._stack = Stack.of(prior_term(prior), self._space, self.operator, y, noise, box)
 
     def with_measurements(self, y: Any) -> "Posterior":
         """The posterior for another ``y``, sharing this one's factorisations.
@@ -127,7 +124,7 @@ class Posterior:
             draws: The draws kept from each chain.
             chains: The number of chains.
             seed: The same seed gives the same draws.
-            sampler: "auto", "exact", "independence", "gibbs", "nuts" or "tempering".
+            sampler: "auto", "exact", "mixture", "independence", "gibbs", "nuts" or "tempering".
             progress: Whether to show a bar. By default, long runs on a terminal do.
             warmup: The steps that a Markov chain discards first.
             thin: The steps taken for each draw kept. By default the run chooses it.
@@ -262,7 +259,7 @@ class Posterior:
         build = choose_sampler([block.target], sampler, as_kernel=True).kernel
         assert build is not None
         # The model serves only if x is all of its unknowns, and it can start one at little cost.
-        can_start = self.prior.body.has_independent_draws or self.bounds is not None
+        can_start = self.prior.has_independent_draws or self.bounds is not None
         is_whole = can_start and not block.target.data.unknowns
         return NumPyroKernel(build, block, self.model if is_whole else None)
 
@@ -270,6 +267,7 @@ class Posterior:
         """The posterior's mode, with a random scale or noise level held at its posterior mean.
 
         For a body that is not convex, it is the best of several local searches that ``seed`` fixes.
+        A mixture with random scales is held at its most probable cluster.
 
         >>> post.map().round(2)
         array([2.4, 3.2])
@@ -277,26 +275,27 @@ class Posterior:
         return self._signals(find_modes(self._stack, integer("seed", seed, 0)))
 
     def mean(self) -> np.ndarray:
-        """The exact posterior mean, where the "exact" sampler applies.
+        """The exact posterior mean, where the sampler is "exact" or "mixture".
 
         >>> post.mean().round(1)
         array([2.4, 3.2])
         """
-        return self._signals(self._stack.solve(lambda block: exact.mean(block.target, block.y)))
+        offsets = self._stack.solve(lambda block: exact_moments(block.target, block.y, 1).mean())
+        return self._signals(self._stack.target.center + offsets)
 
     def covariance(self) -> np.ndarray:
-        """The exact covariance of the flattened signal, where the "exact" sampler applies.
+        """The exact covariance of the flat signal, where the sampler is "exact" or "mixture".
 
         >>> post.covariance().shape
         (2, 2)
         """
         size = (4 * len(self._stack), self._space.dim**2)
         require_memory("The covariance", size, "Use summarize() for standard deviations.")
-        matrices = self._stack.solve(lambda block: exact.covariance(block.target, block.y))
+        matrices = self._stack.solve(lambda b: exact_moments(b.target, b.y, 2).covariance())
         return self._stack.measurements.unstack(matrices)
 
     def log_evidence(self, seed: int = 0) -> Estimate:
-        """log p(y): exact for an ellipsoid prior, otherwise an estimate that ``seed`` fixes.
+        """log p(y): exact for an ellipsoid or a mixture, otherwise an estimate that ``seed`` fixes.
 
         >>> post.log_evidence().stderr
         0.0

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.priors.mixture import GibbsMixture
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,13 @@ _CONTOURED = "shape body profile center log_normalizer"
 
 SCHEMA = {
     "prior.gibbs": Entry("priors.gibbs.GibbsPrior", "body center scale report", build=_gibbs),
+    "prior.mixture": Entry(
+        "priors.mixture.GibbsMixture", "clusters center report", build=GibbsMixture._of
+    ),
+    "clusters": Entry(
+        "structure.mixtures.EllipsoidMixture",
+        "log_weights centers whiteners log_determinants scale",
+    ),
     "estimate": Entry("core.estimate.Estimate", "value stderr method"),
     "verdict": Entry("core.verdict.Verdict", "holds proved reason witness claim"),
     "scale.fixed": Entry("structure.scale.FixedScale", ""),

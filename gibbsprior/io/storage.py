@@ -15,11 +15,11 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from gibbsprior.core.precision import in_float64, to_jax
+from gibbsprior.core.precision import in_float64
 from gibbsprior.io.names import Names, Order
 from gibbsprior.io.outputs import staged
 from gibbsprior.io.schema import SCHEMA, UNSAVABLE
-from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.priors.base import Prior
 
 FORMAT = "gibbsprior"
 VERSION = 1
@@ -39,7 +39,7 @@ class _Newer(ValueError):
     """The file holds something that this release does not know."""
 
 
-def save(prior: GibbsPrior, path: str | os.PathLike[str]) -> None:
+def save(prior: Prior, path: str | os.PathLike[str]) -> None:
     """Write a prior and its report to one file. A save that fails leaves the old file as it was.
 
     Args:
@@ -56,14 +56,14 @@ def save(prior: GibbsPrior, path: str | os.PathLike[str]) -> None:
     Example:
         >>> gp.save(gp.GibbsPrior(gp.LpBall(3, 1)), "prior.npz")
     """
-    if not isinstance(prior, GibbsPrior):
+    if not isinstance(prior, Prior):
         raise TypeError(
             f"save takes a GibbsPrior and then a path, but got {type(prior).__name__} first."
         )
     save_with_names(prior, Path(path), None)
 
 
-def save_with_names(prior: GibbsPrior, path: Path, names: Names) -> None:
+def save_with_names(prior: Prior, path: Path, names: Names) -> None:
     """As ``save``, with the names that the examples' file gave to the signal's entries."""
     writer = _Writer()
     root = writer.encode(prior)
@@ -74,7 +74,7 @@ def save_with_names(prior: GibbsPrior, path: Path, names: Names) -> None:
         "kind": root["type"],
         "prior": root["fields"],
     }
-    if names is not None and len(names) == prior.body.dim:
+    if names is not None and len(names) == prior.dim:
         manifest["names"] = names
     if writer.holds_numpyro:
         manifest["probe"] = _probe(prior)
@@ -84,7 +84,7 @@ def save_with_names(prior: GibbsPrior, path: Path, names: Names) -> None:
 
 
 @in_float64
-def load(path: str | os.PathLike[str]) -> GibbsPrior:
+def load(path: str | os.PathLike[str]) -> Any:
     """Read a prior that ``save`` wrote. Nothing in the file is run as code.
 
     Args:
@@ -128,7 +128,7 @@ def saved_order(paths: Iterable[Path]) -> Order:
     return order
 
 
-def _read(archive: Mapping[str, np.ndarray]) -> GibbsPrior:
+def _read(archive: Mapping[str, np.ndarray]) -> Any:
     manifest = json.loads(archive["manifest"].tobytes())
     if manifest["format"] != FORMAT:
         raise ValueError("it has another format's manifest")
@@ -137,14 +137,14 @@ def _read(archive: Mapping[str, np.ndarray]) -> GibbsPrior:
     root = {"type": manifest.get("kind", "prior.gibbs"), "fields": manifest["prior"]}
     prior = _decode(root, archive)
     # No constructor has checked the parts, so make sure that their shapes fit together.
-    point = jax.ShapeDtypeStruct((prior.body.dim,), np.float64)
-    jax.eval_shape(lambda x: to_jax(prior.body).point_gauge(x), point)
+    point = jax.ShapeDtypeStruct(prior.event_shape, np.float64)
+    jax.eval_shape(prior.without_estimated_volume().log_prob, point)
     if "probe" in manifest and not math.isclose(_probe(prior), manifest["probe"], rel_tol=1e-5):
         raise ValueError("the installed NumPyro gives its distribution another density")
     return prior
 
 
-def _probe(prior: GibbsPrior) -> float:
+def _probe(prior: Any) -> float:
     """One gauge, which shows whether NumPyro's classes still mean what they did."""
     return float(prior.body.gauge_rows(np.sqrt(np.arange(1.0, prior.body.dim + 1))))
 

@@ -11,6 +11,7 @@ from gibbsprior.bodies.base import StarBody, require_body
 from gibbsprior.core.checks import real_array
 from gibbsprior.plots.axes import axes_or_new
 from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.priors.mixture import GibbsMixture
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,7 +22,7 @@ _DOTS: dict[str, Any] = {"s": 4, "color": "0.45", "alpha": 0.5, "lw": 0}
 
 
 def plot_body(
-    body_or_prior: StarBody | GibbsPrior,
+    body_or_prior: StarBody | GibbsPrior | GibbsMixture,
     data: Any = None,
     *,
     ax: Axes | None = None,
@@ -32,7 +33,7 @@ def plot_body(
     """A body's boundary in two or three dimensions, and a planar section of it above that.
 
     A body is drawn at its own size. A prior is drawn as the contour of its density that holds 90%
-    of the plotted data, or without data, of its own mass.
+    of the plotted data, or without data, of its own mass. A mixture is drawn cluster by cluster.
 
     Args:
         body_or_prior: What to draw.
@@ -49,6 +50,8 @@ def plot_body(
     Example:
         >>> ax = gp.plots.plot_body(gp.LpBall(2, 1))
     """
+    if isinstance(body_or_prior, GibbsMixture):
+        return _plot_clusters(body_or_prior, data, ax, plane, color, label)
     prior = body_or_prior if isinstance(body_or_prior, GibbsPrior) else None
     body = require_body(body_or_prior if prior is None else prior.body, "body_or_prior")
     if body.dim < 2:
@@ -72,7 +75,7 @@ def plot_body(
     return axes
 
 
-def plot_gauges(prior: GibbsPrior, examples: Any, *, ax: Axes | None = None) -> Axes:
+def plot_gauges(prior: GibbsPrior | GibbsMixture, examples: Any, *, ax: Axes | None = None) -> Axes:
     """The gauges of examples against their law under the prior: Gamma(d, 1) for a fixed scale.
 
     A histogram much wider than the curve calls for ``scale="random"``.
@@ -89,19 +92,42 @@ def plot_gauges(prior: GibbsPrior, examples: Any, *, ax: Axes | None = None) -> 
         >>> examples = np.random.default_rng(0).laplace(size=(200, 2))
         >>> ax = gp.plots.plot_gauges(gp.GibbsPrior(gp.LpBall(2, 1)), examples)
     """
-    gauges, law = prior.gauges(examples).ravel(), _gauge_law(prior)
-    name = "the prior's law" if prior.scale.is_random else f"Gamma({prior.body.dim}, 1)"
-    low, high = law.ppf([0.001, 0.99])
+    parts, weights = (
+        ([prior], [1]) if isinstance(prior, GibbsPrior) else (prior.parts, prior.weights)
+    )
+    gauges, laws = prior.gauges(examples).ravel(), [_gauge_law(part) for part in parts]
+    name = "the prior's law" if parts[0].scale.is_random else f"Gamma({prior.dim}, 1)"
+    low, high = min(law.ppf(0.001) for law in laws), max(law.ppf(0.99) for law in laws)
     low, high = gauges[gauges > 0].min(initial=low), gauges.max(initial=high)
     edges, grid = np.geomspace(low, high, 41), np.geomspace(low, high, 1000)
     counts = np.histogram(gauges.clip(edges[0], edges[-1]), edges)[0]
     ax = axes_or_new(ax)
     ax.stairs(counts, edges, fill=True, alpha=0.5, label="examples")
     per_bin = len(gauges) * np.log(edges[1] / edges[0])
-    ax.plot(grid, per_bin * grid * law.pdf(grid), "k", lw=1.2, label=name)
+    density = np.dot(weights, [law.pdf(grid) for law in laws])
+    ax.plot(grid, per_bin * grid * density, "k", lw=1.2, label=name)
     ax.set_xscale("log" if high > 10 * low else "linear")
     ax.set(xlabel="gauge ‖x − center‖", ylabel="examples")
     ax.legend(frameon=False)
+    return ax
+
+
+def _plot_clusters(
+    mixture: GibbsMixture, data: Any, ax: Axes | None, plane: Any, color: Any, label: str | None
+) -> Axes:
+    """Every cluster with its own data, in parallel planes."""
+    rows = np.empty((0, mixture.dim)) if data is None else _rows("data", data, mixture.dim)
+    owners = mixture.membership(rows.reshape(-1, *mixture.event_shape)).argmax(axis=1)
+    is_solid = mixture.dim == 3 and plane is None and (ax is None or ax.name == "3d")
+    names = {}
+    if mixture.dim > 1 and not is_solid:
+        plane, titles = _plane(plane, mixture.dim, rows - mixture.center.ravel())
+        names = dict(zip(("xlabel", "ylabel"), titles, strict=True))
+    for index, part in enumerate(mixture.parts):
+        own = rows[owners == index] if index in owners else None
+        ax = plot_body(part, own, ax=ax, plane=plane, color=color, label=None if index else label)
+    assert ax is not None
+    ax.set(**names)
     return ax
 
 

@@ -17,6 +17,7 @@ from gibbsprior.samplers.variance import (
     log_variance_density,
     variance_lattice,
 )
+from gibbsprior.structure.mixtures import log_ball_normalizer
 from gibbsprior.structure.scale import RandomScale, ScaleLaw
 from gibbsprior.structure.spectrum import Spectrum
 
@@ -54,7 +55,7 @@ class EllipsoidPosterior:
             wide = log_variance_density(u - 2 * log_dilation, scale, dim)
             return np.logaddexp(plain, wide + log_share + dim * log_dilation)
 
-        log_ball = dim / 2 * math.log(math.pi) - math.lgamma(dim / 2 + 1) + math.lgamma(dim + 1)
+        log_ball = log_ball_normalizer(dim)
         offsets, squares = np.array([s.log_det + log_ball for s in spectra]), self.r**2
         prior, self.levels = (log_prior, scale, dim), None
         if level is None:
@@ -71,9 +72,14 @@ class EllipsoidPosterior:
 
     def draw(self, rng: np.random.Generator, count: int) -> Draws:
         """Independent draws of leading shape (count, stack), with their own part's gauge."""
+        stack = self.weights.shape[1]
+        draws = self.draw_rows(rng, np.tile(np.arange(stack), count))
+        return {name: a.reshape(count, stack, *a.shape[1:]) for name, a in draws.items()}
+
+    def draw_rows(self, rng: np.random.Generator, rows: np.ndarray) -> Draws:
+        """One draw for each entry of ``rows``, which index the stack."""
         parts, stack, nodes = self.weights.shape
         cumulative = np.cumsum(self.weights.transpose(1, 0, 2).reshape(stack, -1), axis=1)
-        rows = np.tile(np.arange(stack), count)
         # Offsetting each row by its index lets one search serve the whole stack.
         edges = cumulative / cumulative[:, -1:] + np.arange(stack)[:, None]
         cells = np.searchsorted(edges.ravel(), rows + rng.random(len(rows))) - rows * parts * nodes
@@ -97,7 +103,7 @@ class EllipsoidPosterior:
         on_all_cores(fill, range(len(pieces)), wanted=draws["x"].size > CACHED_ENTRIES)
         if is_sharded:
             draws["x"][:] = shard_rows(self.spectra[0].to_signal, draws["x"])
-        return {name: a.reshape(count, stack, *a.shape[1:]) for name, a in draws.items()}
+        return draws
 
     def _given(
         self, rng: np.random.Generator, part: int, rows: np.ndarray, node: np.ndarray

@@ -146,3 +146,15 @@ def test_a_volume_out_of_reach_is_nan_and_short_chains_are_named(rng):
 def test_bad_input_is_named(priors, signals, message):
     with pytest.raises((TypeError, ValueError), match=message):
         gp.compare(priors, np.eye(2), signals, 0.1)
+
+
+@pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
+def test_a_scikit_learn_mixture_is_taken_as_it_is(kind):
+    mixtures, rng = pytest.importorskip("sklearn.mixture"), np.random.default_rng(0)
+    signals = rng.normal(size=(200, 2, 2)).cumsum(axis=2) + rng.choice([-4, 4], (200, 1, 1))
+    model, rows = mixtures.GaussianMixture(2, covariance_type=kind), signals.reshape(-1, 4)
+    with pytest.raises(ValueError, match=r"'rival'.*not fitted"):
+        gp.compare({"rival": model}, np.eye(4), signals, 1.0)
+    row = gp.compare({"rival": model.fit(rows)}, np.eye(4), signals, 1.0, draws=20).loc["rival"]
+    assert row.sampler == "conjugate"
+    assert row.log_likelihood == pytest.approx(model.score(rows))

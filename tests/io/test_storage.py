@@ -60,9 +60,8 @@ def test_a_loaded_prior_is_identical(name, tmp_path):
     prior = BUILDERS[name]()
     gp.save(prior, tmp_path / "prior")
     loaded = gp.load(tmp_path / "prior")
-    assert_identical(
-        (prior.body, prior.center, prior.scale), (loaded.body, loaded.center, loaded.scale)
-    )
+    for field in ("center", "body", "scale", "clusters"):
+        assert_identical(getattr(prior, field, None), getattr(loaded, field, None))
     assert (loaded.event_shape, repr(loaded.report)) == (prior.event_shape, repr(prior.report))
     assert [path.name for path in tmp_path.iterdir()] == ["prior"]
 
@@ -84,7 +83,7 @@ def test_files_of_version_1_are_read_whole(name, tmp_path):
 def test_the_golden_files_hold_every_tag():
     files = [contents(GOLDEN / f"v1-{name}.npz") for name in BUILDERS]
     tags = {value for file in files for place, value in file.items() if place[-1] == "type"}
-    assert tags | {"prior.gibbs"} == set(SCHEMA)
+    assert tags | {"prior.gibbs", "prior.mixture"} == set(SCHEMA)
 
 
 def test_the_schema_accounts_for_every_field():

@@ -65,24 +65,6 @@ def integral(target: Target, y: np.ndarray, rng: np.random.Generator) -> Estimat
     return Estimate(posterior(target, y).log_mass, 0, "exact")
 
 
-def mean(target: Target, y: np.ndarray) -> np.ndarray:
-    """The posterior mean for each row."""
-    return target.center + _with_moment(target, y, 1).mean()
-
-
-def covariance(target: Target, y: np.ndarray) -> np.ndarray:
-    """The posterior covariance for each row."""
-    return _with_moment(target, y, 2).covariance()
-
-
-def _with_moment(target: Target, y: np.ndarray, order: int) -> EllipsoidPosterior:
-    if not applies(target):
-        raise ValueError('Exact moments need the "exact" sampler to apply. Use summarize().')
-    found = posterior(target, y)
-    found.require_moment(order)
-    return found
-
-
 @remembered
 def _fourier_grams(target: Target) -> tuple[np.ndarray, np.ndarray] | None:
     """The spectra of AᵀA and WᵀW, if both are circulant on one grid."""

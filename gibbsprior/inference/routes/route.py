@@ -30,6 +30,19 @@ class Chains(Protocol):
         """The next draws, with leading shape (chains, count, stack)."""
 
 
+class Moments(Protocol):
+    """A posterior of x − center whose moments have formulas."""
+
+    def require_moment(self, order: int) -> None:
+        """Refuse a moment that is infinite."""
+
+    def mean(self) -> np.ndarray:
+        """For each row."""
+
+    def covariance(self) -> np.ndarray:
+        """For each row."""
+
+
 @dataclass(frozen=True)
 class Start:
     """Where chains begin: in ``state``, if they continue earlier ones."""
@@ -54,6 +67,7 @@ class Route:
         warmup: The default number of warm-up steps; 0 for independent draws.
         most_thinning: The most steps that the warm-up may choose for each kept draw.
         suits: Whether ``sampler="auto"`` may take it.
+        moments: The posterior, if its moments are exact.
     """
 
     name: str
@@ -66,3 +80,4 @@ class Route:
     warmup: int = 0
     most_thinning: int = 1
     suits: Callable[[Target], bool] = lambda target: True
+    moments: Callable[[Target, np.ndarray], Moments] | None = None

@@ -1,11 +1,13 @@
 """The one table from declared structure to the sampler, the mode and the evidence."""
 
+import numpy as np
+
 from gibbsprior.core.checks import one_of
 from gibbsprior.gauges.rounding import DENSE_LIMIT
-from gibbsprior.inference.routes import conjugate, exact, gibbs, gradient, independence
+from gibbsprior.inference.routes import conjugate, exact, gibbs, gradient, independence, mixture
 from gibbsprior.inference.routes.descent import descent_modes
 from gibbsprior.inference.routes.integral import general_integral
-from gibbsprior.inference.routes.route import Route
+from gibbsprior.inference.routes.route import Moments, Route
 from gibbsprior.inference.routes.stand_in import has_stand_in
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT
@@ -19,6 +21,16 @@ _ROWS = [
         exact.modes,
         exact.integral,
         chains=exact.chains,
+        moments=exact.posterior,
+    ),
+    Route(
+        "mixture",
+        "a mixture of ellipsoid priors, Gaussian noise of known size, and no bounds",
+        mixture.applies,
+        mixture.modes,
+        mixture.integral,
+        chains=mixture.chains,
+        moments=mixture.posterior,
     ),
     Route(
         "conjugate",
@@ -77,6 +89,17 @@ ROUTES = {route.name: route for route in _ROWS}
 def route_for(target: Target) -> Route:
     """The first route that applies, for the mode and the evidence."""
     return next(route for route in ROUTES.values() if route.applies(target))
+
+
+def exact_moments(target: Target, y: np.ndarray, order: int) -> Moments:
+    """The posterior of x − center, unless its moment of this order has no formula."""
+    if (moments := route_for(target).moments) is None:
+        raise ValueError(
+            'Exact moments need the "exact" sampler to apply, or "mixture". Use summarize().'
+        )
+    found = moments(target, y)
+    found.require_moment(order)
+    return found
 
 
 def choose_sampler(targets: list[Target], name: str = "auto", *, as_kernel: bool = False) -> Route:

@@ -2,6 +2,8 @@
 
 import abc
 import math
+from collections.abc import Sequence
+from typing import ClassVar
 
 import equinox as eqx
 import numpy as np
@@ -16,7 +18,9 @@ from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import AnyArray, Array, map_rows
 from gibbsprior.core.verdict import Verdict
 from gibbsprior.gauges.rounding import longest_reach
+from gibbsprior.priors.base import Prior
 from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.samplers.chains import Draws
 from gibbsprior.structure.scale import ScaleLaw
 
 _FEWEST_EXAMPLES = 20
@@ -31,6 +35,9 @@ class PriorTerm(eqx.Module):
 
     center: np.ndarray
     scale: ScaleLaw
+
+    is_homogeneous: ClassVar[bool] = True
+    """Whether a gauge that is not convex is that of a star body."""
 
     @abc.abstractmethod
     def point_gauge(self, offset: Array) -> Array:
@@ -47,6 +54,10 @@ class PriorTerm(eqx.Module):
     def convexity(self) -> Verdict:
         """Hook: whether the gauge is convex."""
         return Verdict(None, False, "nothing is known of the prior's shape")
+
+    def chords(self) -> np.ndarray:
+        """Hook: pairs of offsets between which the log density may dip."""
+        return np.empty((0, 2, len(self.center)))
 
     def reach(self) -> float:
         """Hook: the dilate of the ellipsoid of ``rounding`` that holds all of the prior's modes."""
@@ -78,6 +89,10 @@ class PriorTerm(eqx.Module):
         """Hook: the range that the gauges of real signals are expected in."""
         return -np.inf, np.inf
 
+    def sizes(self, draws: Draws) -> np.ndarray:
+        """Hook: the gauges of posterior draws that ``usual_gauges`` is about."""
+        return draws["gauge"]
+
     @property
     def expects_smoothness(self) -> bool:
         """Hook: whether neighbouring entries should be alike."""
@@ -103,9 +118,7 @@ class GibbsTerm(PriorTerm):
 
     @staticmethod
     def of(prior: GibbsPrior) -> "GibbsTerm":
-        known = getattr(prior.report, "gauge_range", None)
-        is_ample = known is not None and prior.report.examples >= _FEWEST_EXAMPLES
-        usual = np.array(known) if is_ample else prior.scale.gauge_quantiles(1e-3, prior.body.dim)
+        usual = usual_gauges(prior, [prior.scale])
         return GibbsTerm(prior.center.ravel(), prior.scale, prior.body, usual)
 
     @property
@@ -148,3 +161,12 @@ class GibbsTerm(PriorTerm):
     @property
     def has_quick_normalizer(self) -> bool:
         return self.body.closed_log_volume() is not None
+
+
+def usual_gauges(prior: Prior, laws: Sequence[ScaleLaw]) -> np.ndarray:
+    """The range of the examples' gauges if they were many, and else that under these laws."""
+    known = getattr(prior.report, "gauge_range", None)
+    if known is not None and prior.report.examples >= _FEWEST_EXAMPLES:
+        return np.array(known)
+    ends = np.array([law.gauge_quantiles(1e-3, prior.dim) for law in laws])
+    return np.array([ends.min(), ends.max()])

@@ -11,6 +11,7 @@ from gibbsprior.projection.sources.bare import bare_source
 from gibbsprior.projection.sources.base import Source
 from gibbsprior.projection.sources.from_numpyro import numpyro_source
 from gibbsprior.projection.sources.from_scipy import is_from_scipy, scipy_source
+from gibbsprior.projection.sources.from_sklearn import is_sklearn_mixture, sklearn_source
 
 
 @in_float64
@@ -28,6 +29,8 @@ def as_source(P: Any, dim: Any = None, seed: int = 0, *, for_rays: bool = False)
         source = numpyro_source(P)
     elif is_from_scipy(P):
         source = scipy_source(P, for_rays)
+    elif is_sklearn_mixture(P):
+        source = sklearn_source(P)
     elif callable(P):
         if shape is None:
             raise TypeError("A log density needs its dimension: pass dim, a length or a shape.")

@@ -16,6 +16,7 @@ from scipy.linalg import block_diag
 from gibbsprior.bodies.linear import LinearImage
 from gibbsprior.core.precision import Array, in_float64, to_jax
 from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.priors.mixture import GibbsMixture
 from gibbsprior.projection.sources.base import Box, Source
 from gibbsprior.projection.sources.contoured import Contoured
 from gibbsprior.projection.sources.gaussian import (
@@ -181,6 +182,12 @@ def _gibbs(P: GibbsPrior, shape: Shape) -> Source | None:
     return Contoured(body.dilate(law[1]), PowerLaw(body.dim, 1.0, float(law[0])), P.center)
 
 
+def _clusters(P: GibbsMixture, shape: Shape) -> Source | None:
+    if shape != P.event_shape:
+        return None
+    return mixture_of(P.weights, [numpyro_source(part) for part in P.parts])
+
+
 def _mixture(P: Any, shape: Shape) -> Source | None:
     if shape != P.event_shape:
         return None
@@ -243,6 +250,7 @@ _CLOSED: dict[type, Callable[[Any, Shape], Source | None]] = {
     dist.MixtureSameFamily: _mixture,
     dist.TransformedDistribution: _affine_image,
     GibbsPrior: _gibbs,
+    GibbsMixture: _clusters,
 }
 _SLICEABLE = {
     dist.Normal,
