@@ -22,6 +22,7 @@ from .core.estimate import Estimate as Estimate
 from .core.verdict import Verdict as Verdict
 from .evaluation.compare import compare as compare
 from .fitting.estimator import GibbsEstimator as GibbsEstimator
+from .fitting.experts.shipped import image_prior as image_prior
 from .fitting.families.tv import total_variation_prior as total_variation_prior
 from .fitting.fit import fit as fit
 from .fitting.report import FitReport as FitReport

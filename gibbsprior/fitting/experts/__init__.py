@@ -1,0 +1,1 @@
+"""Learning a field of experts, and the priors that come already trained."""

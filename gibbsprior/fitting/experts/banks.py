@@ -1,0 +1,46 @@
+"""From a learned field to the bank of a body."""
+
+import numpy as np
+from scipy import optimize
+
+from gibbsprior.fitting.experts.chains import PRECISIONS, Field
+from gibbsprior.structure.experts import Bank
+
+_NEGLIGIBLE = 1e-12
+
+
+def bank_of(field: Field, copies: int = 1) -> Bank:
+    """The field's bank, for signals with ``copies`` times its channels.
+
+    The copies of a group share one variance, so that edges coincide in all of them, and the density
+    does not change when they are rotated into each other, as a change of phase does.
+    """
+    filters, heights, floor = (np.asarray(part, float) for part in field)
+    precisions, space = PRECISIONS.astype(float), tuple(range(3, filters.ndim))
+    # Rounding in single precision leaves sums that would make a large offset matter.
+    means = filters.mean(space, keepdims=True)
+    filters = filters - means * (abs(means) < 1e-5 * abs(filters).max())
+    if copies > 1:
+        size, groups, channels, *window = filters.shape
+        blocks = np.einsum("ab,sgc...->asgcb...", np.eye(copies), filters)
+        filters = blocks.reshape(copies * size, groups, channels * copies, *window)
+        precisions, heights = _coupled(precisions, heights, copies)
+    deviations = np.append(precisions + floor, floor)[np.argsort(-np.append(precisions, 0))] ** -0.5
+    heights = np.vstack([heights[::-1], np.ones(heights.shape[1])]).T
+    log_heights = np.log(np.maximum(heights, _NEGLIGIBLE))
+    return Bank(filters, log_heights + len(filters) * np.log(deviations), deviations)
+
+
+def _coupled(
+    precisions: np.ndarray, heights: np.ndarray, copies: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The bumps nearest to φ(q/copies)^copies, the density of that many equal channels.
+
+    The same potential for more responses would be too shallow to outweigh their volume.
+    """
+    squares = np.append(0, np.geomspace(0.1 / precisions[-1], 30 / precisions[0], 80))
+    wanted = (1 + np.exp(-np.outer(squares, precisions) / 2) @ heights) ** copies
+    wider = np.append(precisions, 4 * precisions[-1])
+    bumps = np.exp(-np.outer(squares, wider) / 2)
+    fitted = [optimize.nnls(bumps / phi[:, None], 1 - 1 / phi)[0] for phi in wanted.T]
+    return wider / copies, np.transpose(fitted)

@@ -1,0 +1,112 @@
+"""Langevin chains on the posterior of a noisy crop, for gradients only.
+
+They have no Metropolis test, and so a small bias, which learning tolerates. Posteriors that a user
+sees come from the exact sampler.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gibbsprior.fitting.experts.crops import Crops
+
+# Each bump is half as wide as the last, so one exponential and repeated squaring give them all.
+PRECISIONS = 4.0 ** np.arange(-2, 4, dtype=np.float32)
+
+_STEP, _FRICTION = 1.4, 0.08
+
+
+class Field(NamedTuple):
+    """The product of exp(−floor·q/2) (1 + Σ heights·exp(−PRECISIONS·q/2)) over groups and entries.
+
+    Here q is the sum of a group's squared responses.
+
+    Attributes:
+        filters: Of shape (group size, groups, channels, *taps).
+        heights: Of shape (bumps, groups).
+        floor: The precision of the widest Gaussian.
+    """
+
+    filters: jax.Array
+    heights: jax.Array
+    floor: jax.Array
+
+
+class State(NamedTuple):
+    """Cosine coefficients, and their velocities in units of the mass."""
+
+    position: jax.Array
+    velocity: jax.Array
+
+
+def stiffness(field: Field, crops: Crops) -> jax.Array:
+    """The energy's curvature along each cosine at zero, where it is greatest."""
+    curvatures = field.floor + PRECISIONS @ field.heights / (1 + field.heights.sum(0))
+    filters = field.filters.reshape(*field.filters.shape[:2], -1)
+    return crops.power(filters * jnp.sqrt(curvatures)[:, None])
+
+
+def advance(
+    field: Field,
+    crops: Crops,
+    y: jax.Array,
+    sd: jax.Array,
+    mass: jax.Array,
+    state: State,
+    kicks: jax.Array,
+) -> State:
+    """One BAOAB step for each row of standard normal ``kicks``."""
+    reach, kept = _STEP / jnp.sqrt(mass), (1 - _FRICTION) ** 0.5
+
+    def step(state: State, kick: jax.Array) -> tuple[State, None]:
+        x, velocity = state
+        pulls = _Responses.of(field, crops, x).pulls
+        slope = crops.fold(_matrix(field).T @ pulls) + (x - y) / sd**2
+        before = velocity - reach * slope
+        after = kept * before + _FRICTION**0.5 * kick
+        return State(x + reach * (before + after) / 2, after), None
+
+    return jax.lax.scan(step, state, kicks)[0]
+
+
+def energy_gradient(field: Field, crops: Crops, x: jax.Array) -> Field:
+    """The gradient of −log density at x, in the field."""
+    responses = _Responses.of(field, crops, x)
+    shares = crops.inside / responses.total
+    *others, taps = field.filters.shape
+    filters = (responses.pulls @ responses.patches.T).reshape(*others[:2], taps, *others[2:])
+    return Field(
+        jnp.moveaxis(filters, 2, -1),
+        -jnp.stack([(bump * shares).sum(1) for bump in responses.bumps]),
+        (responses.squares * crops.inside).sum() / 2,
+    )
+
+
+def _matrix(field: Field) -> jax.Array:
+    return jnp.moveaxis(field.filters, -1, 2).reshape(-1, field.filters[0, 0].size)
+
+
+class _Responses(NamedTuple):
+    patches: jax.Array
+    squares: jax.Array
+    bumps: list[jax.Array]
+    total: jax.Array
+    pulls: jax.Array  # The energy's derivative in each response.
+
+    @staticmethod
+    def of(field: Field, crops: Crops, x: jax.Array) -> "_Responses":
+        patches = crops.patches(x)
+        responses = (_matrix(field) @ patches).reshape(*field.filters.shape[:2], -1)
+        squares = sum(member**2 for member in responses)
+        # The lower limit keeps subnormal numbers, which are slow, out of the squares.
+        bumps = [jnp.exp(-jnp.minimum(PRECISIONS[0] / 2 * squares, 18))]
+        for _ in PRECISIONS[1:]:
+            bumps.append(jnp.maximum(((bumps[-1]) ** 2) ** 2, 1e-8))
+        terms = [height[:, None] * bump for height, bump in zip(field.heights, bumps, strict=True)]
+        total = 1 + sum(terms)
+        slopes = sum(p * term for p, term in zip(PRECISIONS, terms, strict=True)) / total
+        slopes = (field.floor + slopes) * crops.inside
+        pulls = (responses * slopes).reshape(-1, patches.shape[1])
+        return _Responses(patches, squares, bumps, total, pulls)

@@ -1,0 +1,54 @@
+"""The fields of experts that come already trained. scripts/train_image_priors.py makes them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from gibbsprior.bodies.experts import ExpertsBody
+from gibbsprior.core.checks import one_of, shape_tuple
+from gibbsprior.fitting.experts.banks import bank_of
+from gibbsprior.fitting.experts.chains import Field
+from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.structure.scale import RandomScale
+
+WEIGHTS = Path(__file__).with_name("weights")
+
+_RANKS = {"photograph": (2,), "piecewise": (1, 2, 3), "spots": (1, 2, 3)}
+
+
+def image_prior(
+    shape: int | tuple[int, ...], kind: str = "photograph", *, channel_axis: int | None = None
+) -> GibbsPrior:
+    """A trained non-convex prior for whole images, for a user with no examples.
+
+    It works in any units: a posterior infers the contrast from the measurement. That makes the
+    prior vague, so its own draws and its evidence mean little.
+
+    Args:
+        shape: The shape of a signal, with its channel axis if it has one.
+        kind: "photograph" for natural images; "piecewise" for regions with sharp edges, as in CT,
+            MRI and materials; "spots" for bright things on a background near zero, such as
+            fluorescence, stars and spectral peaks. The last two take 1 to 3 spatial axes.
+        channel_axis: The axis of channels, whose edges then tend to coincide. A photograph's three
+            channels are taken to be red, green and blue, in that order.
+
+    Returns:
+        The prior, centred on zero.
+
+    Example:
+        >>> gp.image_prior((8, 8), "piecewise").event_shape
+        (8, 8)
+    """
+    shape, ranks = shape_tuple("shape", shape), _RANKS[one_of("kind", kind, tuple(_RANKS))]
+    rank = len(shape) - (channel_axis is not None)
+    if rank not in ranks:
+        raise ValueError(
+            f"The {kind!r} prior is for signals with {' or '.join(map(str, ranks))} spatial axes, "
+            f"but shape {shape} has {rank}. If an axis holds channels, name it as channel_axis. "
+            "Otherwise try another kind, or total_variation_prior."
+        )
+    channels = 1 if channel_axis is None else shape[channel_axis]
+    with np.load(WEIGHTS / f"{kind}_{rank}.npz") as stored:
+        bank = bank_of(Field(**stored), channels)
+    body = ExpertsBody([bank], shape, channel_axis)
+    return GibbsPrior(body, shape=shape, scale=RandomScale(0.01, 1e-30))
