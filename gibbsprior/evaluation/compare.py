@@ -18,6 +18,7 @@ from gibbsprior.core.space import SignalSpace
 from gibbsprior.evaluation.scores import Scores, score
 from gibbsprior.inference.box import Box, read_bounds
 from gibbsprior.inference.concavity import log_concavity
+from gibbsprior.inference.forward import measured, read_forward
 from gibbsprior.inference.measurements import as_given
 from gibbsprior.inference.mode import find_modes
 from gibbsprior.inference.run import Run, begin
@@ -25,7 +26,6 @@ from gibbsprior.inference.stack import Stack, flat_noise
 from gibbsprior.inference.terms.density import density_term
 from gibbsprior.inference.terms.mixture import prior_term
 from gibbsprior.inference.terms.prior import PriorTerm
-from gibbsprior.operators.convert import as_operator
 from gibbsprior.priors.base import Prior
 from gibbsprior.projection.sources.convert import as_source
 
@@ -58,6 +58,7 @@ def compare(
     warmup: int | None = None,
     level: float = 0.9,
     bounds: Any = None,
+    baseline: Any = None,
     modes: bool = True,
     seed: int = 0,
     progress: bool | None = None,
@@ -70,7 +71,7 @@ def compare(
         priors: Named priors: one from ``fit``, a fitted scikit-learn ``GaussianMixture``, or any
             distribution that ``project`` takes. Gaussians and their mixtures get their exact
             posterior, a Laplace distribution the sampler of the ℓ1 ball, and the rest NUTS.
-        A: The forward map, as for ``Posterior``.
+        A: As for ``Posterior``. A ``Forward``'s parameters are drawn anew for each signal.
         signals: Signals that no prior was fitted to, along the first axis.
         noise: As for ``Posterior``.
         draws: The draws from each chain, for each signal.
@@ -78,6 +79,7 @@ def compare(
         warmup: The steps that a Markov chain discards first.
         level: The probability of the intervals.
         bounds: As for ``Posterior``. The log likelihood is of the prior without them.
+        baseline: As for ``Posterior``. It is simulated as 0, and inferred.
         modes: Whether to search for each MAP estimate. Without it ``map_rmse`` is NaN.
         seed: Fixes the noise and the draws.
         progress: Whether to show a bar. By default, long runs on a terminal do.
@@ -103,16 +105,19 @@ def compare(
         )
     draws, chains = integer("draws", draws, 4), integer("chains", chains, 2)
     level, space = probability("level", level), SignalSpace(signals.shape[1:])
-    operator, truths = as_operator(A, space.shape), space.flatten(signals)
+    truths = space.flatten(signals)
+    operator = read_forward(A, space, lambda: truths[0])
     rng = np.random.default_rng([integer("seed", seed, 0), 2**32])
-    simulated = flat_noise(noise, operator, space).simulate(rng, operator.apply_rows(truths), 1.0)
+    simulated = flat_noise(noise, operator, space).simulate(
+        rng, measured(operator, truths, rng), 1.0
+    )
     y, box = as_given(simulated, operator), read_bounds(bounds, space.shape)
     # Every prior is checked before the first is sampled.
     runs, outcomes = {}, {}
     for name, prior in priors.items():
         with _naming(name):
             term, own_box = _term(prior, space, box, seed)
-            stack = Stack.of(term, space, operator, y, noise, own_box)
+            stack = Stack.of(term, space, operator, y, noise, own_box, baseline)
             runs[name] = begin(stack, chains, seed, warmup=warmup), stack
     for name, (run, stack) in runs.items():
         with _naming(name):

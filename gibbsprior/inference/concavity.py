@@ -7,6 +7,7 @@ from gibbsprior.inference.routes.stand_in import has_stand_in
 from gibbsprior.inference.routes.starts import rough_solution
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import chord_excess
+from gibbsprior.inference.terms.parametric import Parametric
 
 _CLAIM = "log-concave"
 
@@ -20,14 +21,9 @@ def log_concavity(target: Target, y: np.ndarray) -> Verdict:
         for cause, applies in [
             (flaw, body.holds is False),
             ("the prior has a random scale", target.prior.scale.is_random),
-            (
-                "the noise level is unknown",
-                target.data.level.is_random and target.data.observed.any(),
-            ),
-            ("the likelihood is not known to be log-concave", not target.data.noise.is_log_concave),
         ]
         if applies
-    ]
+    ] + target.data.concavity_faults(target.box)
     if not causes and body.holds is None:
         reason = f"it is exactly when the prior's body is convex, and {body.reason}"
         return Verdict(None, False, reason, claim=_CLAIM)
@@ -49,7 +45,8 @@ def log_concavity(target: Target, y: np.ndarray) -> Verdict:
     if 0 < excess[best] < np.inf:
         reason = f"{cause}; midway between the witnesses, the log density dips below its chord"
         return Verdict(False, True, reason, (a, b), _CLAIM)
-    if body.holds is False and has_body and target.box.is_everything:
+    is_smooth = has_body and not isinstance(target.data, Parametric)
+    if body.holds is False and is_smooth and target.box.is_everything:
         reason = f"{cause}, and near its centre the prior outweighs any smooth likelihood"
         return Verdict(False, body.proved, reason, (a, b), _CLAIM)
     reason = f"{cause}, which voids the proof, but a search found no witness against it"

@@ -27,6 +27,7 @@ def tv_bounds(
     stack: Stack, source: Source, kl: Estimate, level: float, draws: int, seed: int
 ) -> list[TVBound]:
     """The report for each y, given the divergence from ``source`` to the prior."""
+    stack.target.data.require_ceiling()
     inside = _least_share_inside(stack.target.box, source, _share_of(level), seed)
     rows = as_given(stack.measurements.values, stack.operator)
     drawn = draws_and_ratios(stack, source, draws, seed)
@@ -142,10 +143,10 @@ def _batches(source: Source, seed: int) -> Iterator[np.ndarray]:
 def _sampled_log_mass(block: Block, source: Source, seed: int) -> Estimate:
     """log ∫ p(y | x) dP over the bounds, from draws of P. It is precise unless Z_P is tiny."""
     data, box = block.target.data, block.target.box
-    logs = [
-        np.where(box.holds(x), data.log_likelihood(box.clip(x), block.y), -np.inf)
-        for x in _batches(source, seed)
-    ]
+    rng, logs = np.random.default_rng([seed, 2]), []
+    for x in _batches(source, seed):
+        own = data.log_likelihood(box.clip(x), block.y, data.draw_parameters(rng, len(x)))
+        logs.append(np.where(box.holds(x), own, -np.inf))
     estimate = log_mean(np.concatenate(logs), "mean likelihood of draws of P")
     return estimate + Estimate(0.0, source.normalizer_error, estimate.method)
 

@@ -36,7 +36,8 @@ def keep(
 
     It refuses at once if they would not fit in memory with ``extra`` groups of y's size.
     """
-    lead, entries = (run.chains, count, len(stack)), 3 * extra * stack.operator.shape[0]
+    groups = 3 * extra + ("outlier" in stack.target.unknowns)
+    lead, entries = (run.chains, count, len(stack)), groups * stack.operator.shape[0]
     require_memory(
         f"Keeping {run.chains} chains of {run.kept + count} draws",
         (run.chains, run.kept + count, len(stack), stack.target.dim + entries),
@@ -88,7 +89,7 @@ def keep_mixed(
 def _diagnosis(run: Run, stack: Stack, draws: Draws) -> Diagnosis | None:
     if not run.is_markov or run.is_interrupted:
         return None
-    watched = [draws[name] for name in (*stack.target.unknowns, "lp")]
+    watched = [draws[name] for name in stack.target.watched]
     return diagnose(watched, int(np.sum(draws.get("diverging", 0))))
 
 
@@ -170,7 +171,9 @@ def run_of(result: Any, stack: Stack) -> Run:
             "Only an unchanged result of Posterior.sample() or summarize() can be used here."
         ) from None
     last = x.values[0, -1].reshape(lp.size, -1)[0]
-    Origin(y, last, lp.flat[0], attributes.get("bounds")).require(stack)
+    u = groups["sample_stats"].get("unconstrained")
+    u = None if u is None else u.values[0, -1].reshape(lp.size, -1)[0]
+    Origin(y, last, lp.flat[0], attributes.get("bounds"), u).require(stack)
     choose_sampler(stack.hardest_targets(), run.sampler)
     run.state.update({name: state[name].values for name in state})
     return run
@@ -202,7 +205,7 @@ def _groups(
         title = "posterior" if name in stack.target.unknowns else "sample_stats"
         groups[title] |= per_draw(name, values, values.shape[3:])
     if log_likelihood or predictive:
-        prediction = stack.operator.apply_rows(draws["x"])
+        prediction = stack.target.data.expected_rows(stack.operator, draws)
         level = (draws.get("noise", np.ones(draws["lp"].shape))[..., None] / noise.unit) ** 2
     if predictive:
         rng = np.random.default_rng([run.seed, 2**32, run.kept])

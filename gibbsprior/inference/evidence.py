@@ -11,7 +11,8 @@ from gibbsprior.inference.noise.gaussian import GaussianNoise
 from gibbsprior.inference.routes.stand_in import has_stand_in
 from gibbsprior.inference.routes.table import route_for
 from gibbsprior.inference.stack import Stack, in_turn
-from gibbsprior.inference.terms.data import data_term
+from gibbsprior.inference.terms.data import LinearGaussian
+from gibbsprior.operators.matrix import Matrix
 
 
 def log_mass(stack: Stack, seed: int) -> Estimate:
@@ -26,8 +27,8 @@ def log_evidence(stack: Stack, seed: int) -> Estimate:
     """log p(y), under the prior truncated to the box."""
     if stack.target.box.is_everything:
         return log_mass(stack, seed)
-    nothing = np.zeros((1, stack.operator.shape[0]), bool)
-    prior = replace(stack.target, data=data_term(stack.operator, GaussianNoise(1.0), nothing[0]))
+    nothing, blind = np.zeros((1, 1), bool), Matrix(np.zeros((1, stack.target.dim)))
+    prior = replace(stack.target, data=LinearGaussian(blind, GaussianNoise(1.0), nothing[0]))
     inside = route_for(prior).integral(prior, 0.0 * nothing, np.random.default_rng(seed + 1))
     return _log_integral(stack, seed) - Estimate(inside.value[0], inside.stderr[0], inside.method)
 

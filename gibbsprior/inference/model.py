@@ -13,9 +13,11 @@ import numpyro.distributions as dist
 from numpyro.infer.mcmc import MCMCKernel
 
 from gibbsprior.core.precision import Array, to_jax
+from gibbsprior.inference.forward import Tangent
 from gibbsprior.inference.routes.route import KernelBuilder
 from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.inference.support import Between
+from gibbsprior.inference.terms.parametric import Parametric
 from gibbsprior.priors.base import Prior
 from gibbsprior.samplers.chains import Kernel, State
 
@@ -25,6 +27,11 @@ _STARTS = 64
 class _Bounded(dist.ImproperUniform):
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         raise NotImplementedError("A prior with bounds has no direct draws. Give samples of x.")
+
+
+class _Flat(dist.ImproperUniform):
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        raise NotImplementedError("A baseline's flat prior has no draws. Give samples of it.")
 
 
 def run_model(prior: Prior, stack: Stack, is_observed: bool) -> None:
@@ -39,13 +46,30 @@ def run_model(prior: Prior, stack: Stack, is_observed: bool) -> None:
             "x", _Bounded(Between(*map(to_jax, sides)), (), lead + prior.event_shape)
         )
         numpyro.factor("prior", prior.log_prob(x).sum())
-    prediction = jax.vmap(to_jax(stack.operator).apply)(jnp.reshape(x, (-1, target.dim)))
+    prediction = _prediction(stack, jnp.reshape(x, (-1, target.dim)), lead)
     y = measurements.values if is_observed else None
     observed = np.ones(measurements.values.shape, bool) if y is None else ~np.isnan(y)
     observed, prediction = measurements.unstack(observed), measurements.unstack(prediction)
     law = target.data.noise.distribution(prediction, observed)
     values = None if y is None else to_jax(measurements.unstack(np.nan_to_num(y)))
     numpyro.sample("y", law, obs=values)
+
+
+def _prediction(stack: Stack, x: Array, lead: tuple[int, ...]) -> Array:
+    """The noiseless rows of y, with a site for each parameter of f and for a baseline."""
+    A, baseline = stack.operator, stack.target.data.baseline
+    if isinstance(A, Tangent):
+        values = [x[:, :0]]
+        for name, law in A.response.parameters.laws.items():
+            value = numpyro.sample(name, law.expand(lead + law.batch_shape).to_event())
+            values.append(jnp.reshape(value, (len(x), -1)))
+        prediction = jax.vmap(A.response.at_values)(x, jnp.hstack(values))
+    else:
+        prediction = jax.vmap(to_jax(A).apply)(x)
+    if baseline is None:
+        return prediction
+    beta = numpyro.sample("baseline", _Flat(dist.constraints.real, (), (*lead, baseline.size)))
+    return prediction + beta @ to_jax(baseline.matrix).T
 
 
 class KernelState(NamedTuple):
@@ -66,7 +90,7 @@ class NumPyroKernel(MCMCKernel):
         self, build: KernelBuilder, block: Block, model: Callable[[], None] | None
     ) -> None:
         self.model = model  # ArviZ reads the observations and the log likelihood from it.
-        rng = np.random.default_rng(0)
+        rng, self._term = np.random.default_rng(0), block.target.data
         kernel, starts, data = build(block.target, block.y, _STARTS, rng)
         self._parts: tuple[Kernel, State, State, Array] = (
             kernel,
@@ -111,4 +135,7 @@ class NumPyroKernel(MCMCKernel):
         kernel, _, data, center = to_jax(self._parts)
         statistics = kernel.record(inner, data)
         x = center + statistics.pop("x").reshape(center.shape)
-        return KernelState({"x": x}, statistics, inner, time, warmup, key)
+        unknowns = {"x": x}
+        if isinstance(self._term, Parametric) and self._term.parameter_count:
+            unknowns |= to_jax(self._term).named(statistics.pop("unconstrained"))
+        return KernelState(unknowns, statistics, inner, time, warmup, key)

@@ -12,13 +12,14 @@ from gibbsprior.inference.stack import Stack
 class Origin(NamedTuple):
     """The measurements, one draw for the first of them with its log density, and the bounds.
 
-    Results of version 0.2.0 do not name their bounds.
+    Results of version 0.2.0 do not name their bounds. ``u`` holds that draw's parameters.
     """
 
     y: np.ndarray
     x: np.ndarray
     lp: float
     bounds: str | None
+    u: np.ndarray | None = None
 
     def require(self, stack: Stack) -> None:
         """Refuse any other posterior."""
@@ -26,9 +27,10 @@ class Origin(NamedTuple):
         if not (
             np.array_equal(self.y.ravel(), stack.measurements.values.ravel(), equal_nan=True)
             and self.x.size == target.dim
+            and (0 if self.u is None else self.u.size) == target.data.parameter_count
             and self.bounds in (None, digest(target.box))
             and target.box.holds(self.x)
-            and np.isclose(-target.energy_rows(self.x, y), self.lp, rtol=1e-6, atol=1e-3)
+            and np.isclose(-target.energy_rows(self.x, y, self.u), self.lp, rtol=1e-6, atol=1e-3)
         ):
             raise ValueError(
                 "These draws come from another posterior: its prior, A, y, noise or bounds differ."

@@ -105,7 +105,8 @@ def advance(
         rng = np.random.default_rng([run.seed, index, run.kept, 1])
         counts.clear()
         for count in _piece_sizes(draws, block, run):
-            yield _completed(chains.advance(count, run.thin or 1), block.target, rng)
+            piece = _completed(chains.advance(count, run.thin or 1), block.target, rng)
+            yield piece | stack.inferred(rng, block, piece)
             bar.update(count)
             counts.append(count)
             if interrupt.is_set() and len(blocks) == 1:
@@ -175,11 +176,12 @@ def _warm_up(
     for count in _piece_sizes(watched, block, run):
         draws = chains.advance(count, 1)
         signal.update(draws["x"])
-        energy.update(block.target.energy(draws["gauge"], draws["misfit"]))
+        own = block.target.energy(draws["gauge"], draws["misfit"])[..., None]
+        energy.update(np.concatenate([own, draws.get("unconstrained", own)], axis=-1))
         report(count)
     if watched < 20:
         return 1.0
-    least = np.minimum(signal.effective_size().min(axis=-1), energy.effective_size())
+    least = np.minimum(signal.effective_size().min(axis=-1), energy.effective_size().min(axis=-1))
     return float(run.chains * watched / np.median(np.nan_to_num(least, nan=1)))
 
 
@@ -197,6 +199,7 @@ def _completed(draws: Draws, target: Target, rng: np.random.Generator) -> Draws:
         return draws
     gauge, misfit = draws["gauge"], draws.pop("misfit")
     draws["lp"] = -target.energy(gauge, misfit)
+    draws["lp"] -= target.data.parameter_energies(draws.get("unconstrained"))
     if not np.isfinite(draws["lp"]).all():
         raise FloatingPointError(
             "The sampler reached a point of zero or undefined density. Check that the gauge is "

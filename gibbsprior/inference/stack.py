@@ -11,14 +11,18 @@ import numpy as np
 
 from gibbsprior.core import devices
 from gibbsprior.core.space import SignalSpace
+from gibbsprior.inference.baseline import read_baseline
 from gibbsprior.inference.box import Box
+from gibbsprior.inference.forward import Tangent
 from gibbsprior.inference.measurements import Measurements, layouts, read_measurements
 from gibbsprior.inference.noise.base import NoiseModel
-from gibbsprior.inference.noise.gaussian import as_noise
+from gibbsprior.inference.noise.gaussian import Gaussian, as_noise
 from gibbsprior.inference.target import Target
-from gibbsprior.inference.terms.data import data_term
+from gibbsprior.inference.terms.data import DataTerm, LinearGaussian
+from gibbsprior.inference.terms.parametric import Parametric
 from gibbsprior.inference.terms.prior import PriorTerm
 from gibbsprior.operators.base import Operator
+from gibbsprior.samplers.chains import Draws
 
 _MOST_ROWS = 256
 _MOST_ENTRIES = 2**14
@@ -39,7 +43,7 @@ class Stack:
 
     Attributes:
         target: The target for a y that misses nothing.
-        operator: A, in the user's units.
+        operator: A, in the user's units. For a ``Forward`` it is a ``Tangent``.
     """
 
     def __init__(self, target: Target, operator: Operator, y: Any) -> None:
@@ -47,25 +51,42 @@ class Stack:
         self.measurements: Measurements = read_measurements(y, operator, target.space.shape)
         values, self.blocks = self.measurements.values, list[Block]()
         target.data.noise.check(values, target.box)
+        B = target.data.baseline and target.data.baseline.matrix
         size = int(np.clip(_MOST_ENTRIES // target.dim, 1, _MOST_ROWS))
         for group in self.measurements.groups():
             own, observed = target, ~np.isnan(values[group[0]])
             if not observed.all():
-                own = replace(target, data=data_term(operator, target.data.noise, observed))
+                own = replace(target, data=data_term(operator, target.data.noise, observed, B))
             for rows in np.array_split(group, math.ceil(len(group) / size)):
                 self.blocks.append(Block(own, rows, own.data.standardize(values[rows])))
 
     @staticmethod
     def of(
-        prior: PriorTerm, space: SignalSpace, operator: Operator, y: Any, noise: Any, box: Box
+        prior: PriorTerm,
+        space: SignalSpace,
+        operator: Operator,
+        y: Any,
+        noise: Any,
+        box: Box,
+        baseline: Any = None,
     ) -> "Stack":
-        """The stack for the user's y and noise."""
+        """The stack for the user's y, noise and baseline."""
         observed = np.ones(operator.shape[0], bool)
-        data = data_term(operator, flat_noise(noise, operator, space), observed)
+        B = read_baseline(baseline, layouts(operator, space.shape), 1 + operator.is_complex)
+        data = data_term(operator, flat_noise(noise, operator, space), observed, B)
         return Stack(Target(prior, data, space, box), operator, y)
 
     def __len__(self) -> int:
         return len(self.measurements.values)
+
+    def inferred(self, rng: np.random.Generator, block: Block, draws: Draws) -> Draws:
+        """The baseline, the outliers and f's parameters, at a block's draws."""
+        values = self.measurements.values[block.rows]
+        found = block.target.data.inferred(rng, draws, self.operator, values)
+        if "outlier" in found:
+            shape = draws["x"].shape[:-1] + self.measurements.shape
+            found["outlier"] = found["outlier"].reshape(shape)
+        return found
 
     def hardest_targets(self) -> list[Target]:
         """A route for these serves every row: gaps take structure away, but can hide A's signs."""
@@ -100,6 +121,16 @@ class Stack:
     def solve(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
         """A function of each block, for the whole stack."""
         return self.in_order([function(block) for block in in_turn(self.blocks)])
+
+
+def data_term(
+    A: Operator, noise: NoiseModel, observed: np.ndarray, baseline: np.ndarray | None = None
+) -> DataTerm:
+    """The term for these measurements, with the most structure that it can declare."""
+    is_gaussian = isinstance(noise, Gaussian)
+    if isinstance(A, Tangent) or (baseline is not None and not is_gaussian):
+        return Parametric(A, noise, observed, baseline)
+    return (LinearGaussian if is_gaussian else DataTerm)(A, noise, observed, baseline)
 
 
 def flat_noise(noise: Any, operator: Operator, space: SignalSpace) -> NoiseModel:

@@ -217,7 +217,7 @@ def _summarize(
                 sums.setdefault(name, RunningSummary(total)).update(array)
             divergences += int(np.sum(draws.get("diverging", 0)))
         kept.extend([sums] * may_continue)
-        origins.append((draws["x"][0, -1, 0].copy(), draws["lp"][0, -1, 0]))
+        origins.append({name: values[0, -1, 0].copy() for name, values in draws.items()})
         found = {name: own.fields(level, run.is_markov, name == "x") for name, own in sums.items()}
         for name, array in found["x"].items():
             is_end = name in ("lower", "upper")
@@ -229,14 +229,18 @@ def _summarize(
         name: {key: stack.in_order([part[name][key] for part in parts]) for key in arrays}
         for name, arrays in parts[0].items()
     }
-    origin = Origin(stack.measurements.values, *origins[0], digest(target.box))
+    y, last = stack.measurements.values, origins[0]
+    origin = Origin(y, last["x"], last["lp"], digest(target.box), last.get("unconstrained"))
     kept = kept if len(parts) == len(stack.joined(run.joins)) else []
     checkpoint = Checkpoint(run, kept, divergences, origin, whole.pop("misfit"))
-    rhats, sizes = (np.hstack([a[key].ravel() for a in whole.values()]) for key in ("rhat", "ess"))
+    judged = {name: a for name, a in whole.items() if name in (*target.watched, *of)}
+    rhats, sizes = (np.hstack([a[key].ravel() for a in judged.values()]) for key in ("rhat", "ess"))
     diagnosis = Diagnosis(rhats, sizes, divergences, run.chains, run.kept)
-    ends = np.cumsum([arrays["mean"].size for arrays in whole.values()])
+    ends = np.cumsum([arrays["mean"].size for arrays in judged.values()])
     marks, summaries = np.split((diagnosis.shortfalls > 1) & run.is_markov, ends), {}
-    for (name, arrays), unmixed in zip(whole.items(), marks, strict=False):
+    for name, arrays in whole.items():
+        is_judged = name in judged
+        unmixed = marks.pop(0) if is_judged else np.zeros(arrays["mean"].size, bool)
         arrays["unmixed"] = unmixed.reshape(arrays["mean"].shape)
         own: dict[str, Any] = {key: stack.measurements.unstack(a) for key, a in arrays.items()}
         summaries[name] = Summary(level=level, sampler=run.sampler, draws=run.kept, **own)

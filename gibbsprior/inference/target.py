@@ -38,6 +38,11 @@ class Target(eqx.Module):
         return ("x", *self.prior.unknowns, *self.data.unknowns)
 
     @property
+    def watched(self) -> tuple[str, ...]:
+        """What the diagnostics judge. The chance of an outlier follows x, and is seldom not 0."""
+        return (*(name for name in self.unknowns if name != "outlier"), "lp")
+
+    @property
     def is_conjugate(self) -> bool:
         """Whether a Gaussian prior would give a Gaussian posterior."""
         is_known = not self.data.level.is_random
@@ -61,6 +66,7 @@ class Target(eqx.Module):
         """Minus the log posterior, up to a constant."""
         return self.prior.energy(gauge) + self.data.energy(misfit)
 
-    def energy_rows(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """The energy of signals along the last axis, ignoring the box."""
-        return self.energy(self.prior.gauge_rows(x - self.center), self.data.misfit_rows(x, y))
+    def energy_rows(self, x: np.ndarray, y: np.ndarray, u: np.ndarray | None = None) -> np.ndarray:
+        """The energy of signals and any parameters along the last axis, ignoring the box."""
+        gauge, misfit = self.prior.gauge_rows(x - self.center), self.data.misfit_rows(x, y, u)
+        return self.energy(gauge, misfit) + self.data.parameter_energies(u)

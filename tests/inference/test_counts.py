@@ -40,7 +40,7 @@ def test_a_dark_image_satisfies_the_virial_identity(rng):
     assert_chain_mean(prior.gauges(x) + (blur(x) - y).sum(axis=(2, 3)), 576)
 
 
-@pytest.mark.parametrize(("kernel", "lower"), [([1.0, -0.1, 1.0], 0), ([1.0, 1.0, 1.0], -1)])
+@pytest.mark.parametrize(("kernel", "lower"), [([1.0, -1.9, 1.0], 0), ([1.0, 1.0, 1.0], -1)])
 def test_rates_that_the_bounds_do_not_keep_positive_are_left_to_nuts(kernel, lower):
     prior, blur = gp.GibbsPrior(gp.TotalVariation(500)), gp.operators.Convolution(kernel, (500,))
     y = np.ones((2, 500)) * [[1], [np.nan]]

@@ -5,9 +5,12 @@ least 0, after a linear map has standardised the measurements and zeroed the mis
 """
 
 import abc
+from collections.abc import Callable
 from typing import ClassVar
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
@@ -16,12 +19,17 @@ from gibbsprior.inference.box import Box
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.structure.scale import FixedScale, ScaleLaw
 
+Slope = Callable[[Array], Array]
+
 
 class NoiseModel(eqx.Module):
     """How measurements scatter around Ax. Arrays are flat, with the measurements last."""
 
     is_log_concave: ClassVar[bool] = False
     """Whether the misfit is known to be convex in Ax."""
+
+    is_rate: ClassVar[bool] = False
+    """Whether Ax is a rate, which must be positive where y is."""
 
     @abc.abstractmethod
     def misfit(self, prediction: AnyArray, y: AnyArray, observed: Array) -> AnyArray:
@@ -59,6 +67,11 @@ class NoiseModel(eqx.Module):
         """Hook: the standard deviation at a ``level`` of 1, if measurements share it."""
         return 1.0
 
+    @property
+    def is_log_concave_below_zero(self) -> bool:
+        """Hook: whether ``is_log_concave`` holds where Ax can be negative too."""
+        return True
+
     def flattened(self, shapes: list[tuple[int, ...]], parts: int) -> "NoiseModel":
         """Hook: this model for flat measurements, given the shapes that one may have."""
         return self
@@ -75,6 +88,11 @@ class NoiseModel(eqx.Module):
     ) -> AnyArray:
         """Hook: the misfit, with a wall to descend where it is infinite, gentler if softer."""
         return self.misfit(prediction, y, observed)
+
+    def slope_near(self, typical: Array, y: Array, observed: Array) -> tuple[Slope, Array]:
+        """Hook: the misfit's gradient or a cheap likeness of it, and the curvature at a point."""
+        slope = jax.grad(lambda prediction: self.misfit(prediction, y, observed))
+        return slope, jax.jvp(slope, (typical,), (jnp.ones_like(typical),))[1]
 
     def gaussian_stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Hook: weights w and values t such that the misfit is roughly ‖w·(prediction − t)‖²/2."""

@@ -25,13 +25,23 @@ _SOFTNESSES = (1e-2, 1e-3, 1e-4, 1e-7)
 
 
 def descent_modes(
-    target: Target, y: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+    target: Target,
+    y: np.ndarray,
+    weights: np.ndarray,
+    rng: np.random.Generator,
+    starts: np.ndarray | None = None,
 ) -> Modes:
-    """By BFGS for a small target, and for a large one by multipliers or L-BFGS-B."""
+    """By BFGS for a small target, and for a large one by multipliers or L-BFGS-B.
+
+    ``starts`` holds a signal for each row to begin at.
+    """
     if target.data.fits_densely(_BFGS_LIMIT):
-        solved = _small_modes(target, y, weights, rng)
+        solved = _small_modes(target, y, weights, rng, starts)
     else:
-        solved = [_large_mode(target, *pair) for pair in zip(y, weights, strict=True)]
+        solved = [
+            _large_mode(target, *row)
+            for row in zip(y, weights, [None] * len(y) if starts is None else starts, strict=True)
+        ]
     x, converged = (np.array(part) for part in zip(*solved, strict=True))
     return or_center(target, x, y, weights), converged
 
@@ -45,7 +55,7 @@ def or_center(target: Target, x: np.ndarray, y: np.ndarray, weights: np.ndarray)
 
 
 def _misfit_rows(target: Target, x: np.ndarray, y: np.ndarray, softness: float) -> np.ndarray:
-    prediction = target.data.forward.apply_rows(x)
+    prediction = target.data.predict_rows(x)
     return target.data.noise.finite_misfit(prediction, y, target.data.observed, softness)
 
 
@@ -53,18 +63,24 @@ def _objective(
     target: Target, y: Array, weight: Array | None, softness: Array | float, x: Array
 ) -> Array:
     """With no weight, the misfit alone."""
-    prediction = target.data.forward.apply(x)
+    prediction = target.data.predict(x)
     misfit = target.data.noise.finite_misfit(prediction, y, target.data.observed, softness)
     return misfit + (0 if weight is None else weight * target.prior.point_gauge(x - target.center))
 
 
 def _small_modes(
-    target: Target, y: np.ndarray, weights: np.ndarray, rng: np.random.Generator
+    target: Target,
+    y: np.ndarray,
+    weights: np.ndarray,
+    rng: np.random.Generator,
+    given: np.ndarray | None,
 ) -> list[tuple[Any, Any]]:
     stand_in = StandIn(target, y)
     starts = stand_in.posterior.mean()[None]
     if target.prior.convexity().holds is False:
         starts = np.concatenate([starts, stand_in.covering_draws(rng, _RANDOM_STARTS)])
+    if given is not None:
+        starts = np.concatenate([[given - target.center], starts])
     spread = np.sqrt(stand_in.posterior.coordinate_moments()[1])
     sd = np.sqrt(spread**2 @ stand_in.spectrum.basis.T**2)
     # A start on a kink or on a bound has no gradient to follow.
@@ -95,13 +111,15 @@ def _descend(
     return points[best], converged[best]
 
 
-def _large_mode(target: Target, y: np.ndarray, weight: float) -> tuple[np.ndarray, bool]:
+def _large_mode(
+    target: Target, y: np.ndarray, weight: float, given: np.ndarray | None
+) -> tuple[np.ndarray, bool]:
     # The search runs on z = (x − center)/unit, so that it does not depend on the signal's units.
     (start,), ((unit,),) = rough_solution(target, y[None])
     box, (lower, upper) = target.box, target.box.about(target.center)
     # The margin keeps Poisson rates off zero.
     bounds = None if box.is_everything else Bounds(lower / unit + 1e-9, upper / unit)
-    z = (box.clip(target.center + start) - target.center) / unit
+    z = (box.clip(target.center + start if given is None else given) - target.center) / unit
     penalty, smooth_weight = None, None
     if target.declares(GroupSum):
         norms = target.declared(GroupSum)

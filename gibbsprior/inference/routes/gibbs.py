@@ -2,16 +2,29 @@
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from gibbsprior.core.memo import remembered
-from gibbsprior.core.precision import Array
-from gibbsprior.inference.noise.base import NoiseModel
+from gibbsprior.inference.noise.gaussian import Gaussian
+from gibbsprior.inference.noise.robust import RobustNoise
+from gibbsprior.inference.routes.data_moves import (
+    Coordinates,
+    TermFit,
+    completed_move,
+    joint_move,
+    walls_of,
+)
+from gibbsprior.inference.routes.pilot import rough_fits
 from gibbsprior.inference.routes.stand_in import is_matrix_free
-from gibbsprior.inference.routes.starts import count_starts, dispersed_starts
+from gibbsprior.inference.routes.starts import (
+    count_starts,
+    dispersed_starts,
+    possible_starts,
+    row_stand_ins,
+)
 from gibbsprior.inference.target import Target
-from gibbsprior.inference.terms.data import SVD_LIMIT, LinearGaussian
-from gibbsprior.operators.base import Operator, Scaling
+from gibbsprior.inference.terms.data import SVD_LIMIT, DataTerm, LinearGaussian
+from gibbsprior.inference.terms.parametric import Parametric
+from gibbsprior.operators.base import Scaling
 from gibbsprior.operators.matrix import Matrix, invertible
 from gibbsprior.samplers.chains import Draws, Kernel
 from gibbsprior.samplers.gibbs.banded import ROUNDING, BandedCholesky
@@ -19,25 +32,29 @@ from gibbsprior.samplers.gibbs.bounces import BoxBounces
 from gibbsprior.samplers.gibbs.cholesky import DataCholesky, PrecisionCholesky
 from gibbsprior.samplers.gibbs.counts import CorrectedReflections
 from gibbsprior.samplers.gibbs.flow import HamiltonianFlow
+from gibbsprior.samplers.gibbs.joint import JointSweep
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
 from gibbsprior.samplers.gibbs.move import Move
 from gibbsprior.samplers.gibbs.norms import NormGibbs
-from gibbsprior.samplers.gibbs.reflections import BoxReflections, Walls
+from gibbsprior.samplers.gibbs.reflections import BoxReflections
 from gibbsprior.structure.groups import GroupSum
 
-Coordinates = tuple[Operator, Operator, Operator, Move]
-"""The maps z ↦ x, z ↦ Ax and z ↦ Wx, and the move in z."""
-
 _WIDEST_BAND = 96
+_LEAST_POSITIVE_SHARE = 0.2
 
 
 def applies(target: Target) -> bool:
     if not target.declares(GroupSum):
         return False
-    penalty = target.declared(GroupSum)
-    if not isinstance(target.data, LinearGaussian):
-        return is_matrix_free(target) and _has_local_bound(penalty) and _has_no_negatives(target)
-    return target.box.is_everything or not is_matrix_free(target) or _has_local_bound(penalty)
+    is_local = _has_local_bound(target.declared(GroupSum))
+    if _is_gaussian_given_latents(target.data):
+        return target.box.is_everything or not is_matrix_free(target) or is_local
+    return is_matrix_free(target) and (is_local or target.box.is_everything) and _has_start(target)
+
+
+def _is_gaussian_given_latents(data: DataTerm) -> bool:
+    is_affine = not isinstance(data, Parametric) or data.is_affine
+    return is_affine and isinstance(data.noise, Gaussian | RobustNoise)
 
 
 def _has_local_bound(penalty: GroupSum) -> bool:
@@ -45,39 +62,44 @@ def _has_local_bound(penalty: GroupSum) -> bool:
 
 
 @remembered
-def _has_no_negatives(target: Target) -> bool:
-    """Whether A and the box are non-negative, so that the box alone keeps rates positive."""
-    absolute, ones = target.data.forward.absolute(), np.ones((1, target.dim))
-    if absolute is None or np.any(target.box.about(np.zeros(()))[0] < 0):
-        return False
-    sums = absolute.apply_rows(ones)
-    return np.allclose(target.data.forward.apply_rows(ones), sums, rtol=0, atol=1e-12 * sums.max())
+def _has_start(target: Target) -> bool:
+    """Whether a flat enough signal in the box has positive rates, where those are needed."""
+    data = target.data
+    if isinstance(data, Parametric) and data.tangent is not None:
+        return not (data.noise.is_rate and np.any(target.box.about(np.zeros(()))[0] < 0))
+    return not data.noise.is_rate or data.positive_share(target.box) >= _LEAST_POSITIVE_SHARE
 
 
 def kernel(
     target: Target, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> tuple[Kernel, Draws, Draws]:
-    sweep = gibbs_sweep(target, jax.enable_x64.value)
+    sweep, term, data = gibbs_sweep(target, jax.enable_x64.value), target.data, {"y": y}
     from_signal = sweep.to_signal.inverse()
     assert from_signal is not None
-    if isinstance(target.data, LinearGaussian):
-        starts, centered = dispersed_starts(target, y, chains, rng), target.about_center(y)
-        data = {"y": centered, "backprojection": sweep.forward.adjoint_rows(centered)}
-    else:
-        starts, data = count_starts(target, y, chains, rng), {"y": y}
-    starts = target.box.mirror(target.center + starts) - target.center
-    return sweep, sweep.init(from_signal.apply_rows(starts)), data
+    if term.baseline is not None:
+        data["weights"] = row_stand_ins(target, y)[0]
+    if isinstance(term, Parametric):
+        means, roots = rough_fits(target, y, chains, rng)
+        starts, u = np.split(means, [target.dim], axis=-1)
+        starts = starts + roots[..., : target.dim] * rng.standard_normal(starts.shape)
+        z = from_signal.apply_rows(possible_starts(target, y, starts, u))
+        return JointSweep(sweep), JointSweep(sweep).init(z, u), data
+    if _is_gaussian_given_latents(term):
+        centered = target.about_center(y)
+        data |= {"y": centered, "backprojection": sweep.forward.adjoint_rows(centered)}
+    starts = (count_starts if term.noise.is_rate else dispersed_starts)(target, y, chains, rng)
+    return sweep, sweep.init(from_signal.apply_rows(possible_starts(target, y, starts))), data
 
 
 @remembered
 def gibbs_sweep(target: Target, is_float64: bool = True) -> NormGibbs:
     """The kernel for x − center."""
     penalty, data = target.declared(GroupSum), target.data
-    build = _matrix_free if is_matrix_free(target) else _factorised
+    build = _matrix_free if is_matrix_free(target) or isinstance(data, Parametric) else _factorised
     # In the band the prior's terms nearly cancel, which float32 cannot bear.
-    banded = _banded(target, penalty) if is_float64 else None
-    to_signal, forward, rows, move = banded or build(target, penalty)
-    own = GroupSum(rows, penalty.blocks)
+    banded = _banded(target, penalty) if is_float64 and isinstance(data, LinearGaussian) else None
+    to_signal, forward, rows, _ = coordinates = banded or build(target, penalty)
+    own, move = GroupSum(rows, penalty.blocks), completed_move(target, coordinates)
     return NormGibbs(forward, to_signal, move, data.level, data.half_count, own, target.prior.scale)
 
 
@@ -121,42 +143,32 @@ def _factorised(target: Target, penalty: GroupSum) -> Coordinates:
     else:
         move = matrix = PrecisionCholesky(forward.T @ forward, orthonormal)
         if not target.box.is_everything:
-            move = BoxBounces(matrix, invertible("W", to_signal.dense()), _walls(target))
+            move = BoxBounces(matrix, invertible("W", to_signal.dense()), walls_of(target))
     rows = Scaling(1.0, (dim,)) if orthonormal is None else Matrix(orthonormal)
     return to_signal, Matrix(forward), rows, move
 
 
 def _matrix_free(target: Target, penalty: GroupSum) -> Coordinates:
-    rows, identity = penalty.operator, Scaling(1.0, (target.dim,))
-    to_signal = rows.inverse()
-    if not isinstance(target.data, LinearGaussian):
-        matrix = MatrixFreePrecision(target.data.forward, rows, is_local=True)
-        offset = target.data.forward.apply_rows(target.center)
-        misfit = Partial(_misfit, target.data.noise, target.data.observed, offset)
-        return (
-            identity,
-            target.data.forward,
-            rows,
-            CorrectedReflections(matrix, _walls(target), misfit),
-        )
-    if to_signal is None or _has_local_bound(penalty):
-        matrix = MatrixFreePrecision(target.data.forward, rows)
-        if target.box.is_everything:
-            return identity, target.data.forward, rows, HamiltonianFlow(matrix)
-        return identity, target.data.forward, rows, BoxReflections(matrix, _walls(target))
-    # A transform such as a wavelet's has no local bound, so the chain runs on its coefficients.
-    probes = np.random.default_rng(0).choice([-1.0, 1.0], (8, target.dim))
-    column_sizes = (to_signal.adjoint_rows(probes) ** 2).mean(axis=0)
-    forward = target.data.forward.after(to_signal)
-    move = HamiltonianFlow(MatrixFreePrecision(forward, identity, column_sizes))
-    return to_signal, forward, identity, move
-
-
-def _walls(target: Target) -> Walls:
-    return Walls(*target.box.about(target.center))
-
-
-def _misfit(
-    noise: NoiseModel, observed: Array, offset: Array, prediction: Array, y: Array
-) -> Array:
-    return noise.misfit(offset + prediction, y, observed)
+    data, rows, identity = target.data, penalty.operator, Scaling(1.0, (target.dim,))
+    to_signal, forward, column_sizes = rows.inverse(), data.forward, np.ones(())
+    is_small = not is_matrix_free(target)
+    prefers_coefficients = not _has_local_bound(penalty) or (is_small and penalty.count == 1)
+    if to_signal is not None and prefers_coefficients and target.box.is_everything:
+        # A transform such as a wavelet's has no local bound, so the chain runs on its coefficients.
+        probes = np.random.default_rng(0).choice([-1.0, 1.0], (8, target.dim))
+        column_sizes = (to_signal.adjoint_rows(probes) ** 2).mean(axis=0)
+        forward, rows = forward.after(to_signal), identity
+    else:
+        to_signal = identity
+        rows = Matrix(rows.dense()) if is_small and rows.absolute() is None else rows
+    if isinstance(data, Parametric):
+        return joint_move(target, to_signal, rows)
+    is_gaussian = _is_gaussian_given_latents(data)
+    matrix = MatrixFreePrecision(forward, rows, column_sizes, is_local=not is_gaussian)
+    move: Move = HamiltonianFlow(matrix)
+    if not is_gaussian:
+        fit = TermFit(target, to_signal, is_centered=True)
+        move = CorrectedReflections(matrix, walls_of(target), fit)
+    elif not target.box.is_everything:
+        move = BoxReflections(matrix, walls_of(target))
+    return to_signal, forward, rows, move

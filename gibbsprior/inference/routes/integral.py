@@ -1,5 +1,8 @@
 """The integral of any small target, by importance sampling or by annealing."""
 
+from collections.abc import Callable
+from typing import Protocol
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -7,7 +10,7 @@ import numpy as np
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array, map_rows
 from gibbsprior.gauges.rounding import DENSE_LIMIT
-from gibbsprior.inference.routes.gradient import Whitened, whiten
+from gibbsprior.inference.routes.gradient import whiten
 from gibbsprior.inference.routes.stand_in import StandIn, covering_factor, has_stand_in
 from gibbsprior.inference.target import Target
 from gibbsprior.numerics.importance import StudentT, effective_size, importance_sample
@@ -23,20 +26,39 @@ _LARGEST_COVER = 256
 
 
 def general_integral(target: Target, y: np.ndarray, rng: np.random.Generator) -> Estimate:
+    return each_row(_row_integral, target, y, rng)
+
+
+def each_row(
+    integral: Callable[[Target, np.ndarray, np.random.Generator], Estimate],
+    target: Target,
+    y: np.ndarray,
+    rng: np.random.Generator,
+) -> Estimate:
+    """The ``integral`` of a small target for each row."""
     if not has_stand_in(target):
         raise ValueError(
             f"Annealing the evidence is limited to {DENSE_LIMIT} unknowns, but there are "
             f'{target.dim}. Compare priors with az.loo, on a crop, or use a "stationary" prior.'
         )
-    estimates = [_row_integral(target, row[None], rng) for row in y]
+    estimates = [integral(target, row[None], rng) for row in y]
     roughest = max(estimates, key=lambda estimate: estimate.stderr)
     return Estimate([e.value for e in estimates], [e.stderr for e in estimates], roughest.method)
+
+
+class Density(Protocol):
+    """A target in coordinates z where it is roughly standard normal."""
+
+    @property
+    def target(self) -> Target: ...
+
+    def potential(self, z: Array, data: State) -> Array: ...
 
 
 class _Potential(eqx.Module):
     """The whitened target's potential at z = mean + root·w, where the proposal is standard."""
 
-    density: Whitened
+    density: Density
     data: State
     mean: np.ndarray
     root: np.ndarray
@@ -68,14 +90,14 @@ def _row_integral(target: Target, y: np.ndarray, rng: np.random.Generator) -> Es
     z, z_inside = (stand_in.coordinates(np.stack([x, inside])) - data["location"]) / data["spread"]
     proposal = StudentT.fitted(z)._replace(mean=z_inside.mean(axis=0))
     log_jacobian = np.log(data["spread"]).sum() + stand_in.spectrum.log_det
-    return _integral(density, data, proposal, rng) + log_jacobian
+    return whitened_integral(density, data, proposal, rng) + log_jacobian
 
 
-def _integral(
-    density: Whitened, data: State, proposal: StudentT, rng: np.random.Generator
+def whitened_integral(
+    density: Density, data: State, proposal: StudentT, rng: np.random.Generator
 ) -> Estimate:
     """Annealing from far off errs low, by more than its error. Such a run only finds the target."""
-    dim, covering = density.target.dim, covering_factor(density.target)
+    dim, covering = len(proposal.mean), covering_factor(density.target)
     standard = StudentT(np.zeros(dim), np.eye(dim))
     reference = _StudentPotential(standard.df, standard.log_density(np.zeros((1, dim))).reshape(()))
 

@@ -26,8 +26,9 @@ def dispersed_starts(
 def count_starts(
     target: Target, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """``dispersed_starts`` for a non-negative A, by Richardson–Lucy steps on resampled counts."""
-    forward, targets = target.data.forward, target.data.noise.gaussian_stand_in(y)[1]
+    """``dispersed_starts`` for rates, by Richardson–Lucy steps with |A| on resampled counts."""
+    forward, targets = target.data.forward.absolute(), target.data.noise.gaussian_stand_in(y)[1]
+    assert forward is not None
     exposure = forward.adjoint_rows(np.ones(forward.shape[0]))
     if exposure.max() <= 0:
         return dispersed_starts(target, y, chains, rng)
@@ -40,6 +41,27 @@ def count_starts(
         gains = forward.adjoint_rows(counts / np.maximum(rates, 1e-12 * rates.max()))
         x = np.where(is_seen, abs(x * gains) / np.where(is_seen, exposure, 1), x)
     return x - target.center
+
+
+def possible_starts(
+    target: Target, y: np.ndarray, starts: np.ndarray, u: np.ndarray | None = None
+) -> np.ndarray:
+    """The starts in the box, flattened and lifted until each count has a positive rate."""
+    x, data = target.box.mirror(target.center + starts), target.data
+    for share in 2.0 ** np.arange(-10, 11) if data.noise.is_rate else []:
+        is_possible = np.isfinite(data.misfit_rows(x, y, u))[..., None]
+        if is_possible.all():
+            break
+        level = share * abs(x).mean(axis=-1, keepdims=True)
+        x = np.where(is_possible, x, target.box.clip(np.maximum(x, level)))
+    return x - target.center
+
+
+def row_stand_ins(target: Target, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and values of the noise's ``gaussian_stand_in``, for each row by itself."""
+    pairs = [np.broadcast_arrays(*target.data.noise.gaussian_stand_in(row[None])) for row in y]
+    weights, values = np.concatenate(pairs, axis=1) * target.data.observed
+    return weights, values
 
 
 def rough_solution(target: Target, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

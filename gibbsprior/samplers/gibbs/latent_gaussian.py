@@ -93,5 +93,9 @@ def _followed(state: State, clock: Clock) -> State:
     """The "anchor", if there is one, brought towards the warm-up's mean."""
     if "anchor" not in state:
         return {}
-    rate = jnp.where(clock[0] < clock[1], 1 / (2 + clock[0] / 5), 0)
-    return {"anchor": state["anchor"] + rate * (state["z"] - state["anchor"])}
+    return {"anchor": state["anchor"] + warm_up_rate(clock) * (state["z"] - state["anchor"])}
+
+
+def warm_up_rate(clock: Clock) -> Array:
+    """How far a running mean moves towards this step's value. After the warm-up it stands."""
+    return jnp.where(clock[0] < clock[1], 1 / (2 + clock[0] / 5), 0)

@@ -1,6 +1,7 @@
 """The interface of a sweep's last step, which moves the signal given all the variances."""
 
 import abc
+from collections.abc import Callable
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,6 +14,26 @@ Clock = tuple[Array, Array]
 """The time, and the length of the warm-up."""
 
 
+class Fit(eqx.Module):
+    """A misfit that need not be quadratic, of a prediction that may have parameters u."""
+
+    @abc.abstractmethod
+    def predict(self, z: Array, u: Array) -> Array:
+        """The standardised measurements without their noise."""
+
+    @abc.abstractmethod
+    def misfit(self, prediction: Array, y: Array) -> Array:
+        """A sum of one term for each measurement."""
+
+    @abc.abstractmethod
+    def slope_near(self, typical: Array, y: Array) -> tuple[Callable[[Array], Array], Array]:
+        """About the misfit's gradient as a function, and its curvature at a typical prediction."""
+
+    @abc.abstractmethod
+    def parameter_energy(self, u: Array) -> Array:
+        """Minus the log prior density of u."""
+
+
 class Move(eqx.Module):
     """A move that leaves exp(−τ·misfit(Az, y) − Σ (Wz)²/2v) invariant."""
 
@@ -23,6 +44,10 @@ class Move(eqx.Module):
     @abc.abstractmethod
     def noise_size(self, dim: int) -> int:
         """How many standard normal numbers a move takes."""
+
+    def at(self, u: Array) -> "Move":
+        """The move whose ``misfit`` is for these parameters, if it has any."""
+        return self
 
     def allows(self, z: Array) -> Array:
         """Whether z is in the support, for a move that truncates the density."""

@@ -1,0 +1,223 @@
+"""A move under noise with outliers, which is Gaussian given a precision for each measurement.
+
+A signal that has fitted an outlier hides it from a plain draw of that precision. Where the
+structure allows, the precision is therefore drawn again with the fitted value integrated out.
+"""
+
+import abc
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve
+from jax.scipy.special import ndtr
+
+from gibbsprior.core.precision import Array
+from gibbsprior.operators.base import Operator, Scaling
+from gibbsprior.samplers.chains import Draws, State
+from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
+from gibbsprior.samplers.gibbs.cholesky import DataCholesky, PrecisionCholesky, lower_factor
+from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
+from gibbsprior.samplers.gibbs.move import Clock, Fit, GaussianMove, Move
+from gibbsprior.samplers.gibbs.reflections import Walls
+from gibbsprior.structure.outliers import OutlierLaw
+
+_MARGIN = 1.25
+_LOOSEST = 1e8
+"""Rounding hides how little the other measurements say of one whose variance is above this."""
+
+
+class Refit(eqx.Module):
+    """A joint move of z and the precisions λ, for exp(−Σ λ(Az − y)²/2 − Σ (Wz)²/2v)."""
+
+    @abc.abstractmethod
+    def noise_size(self) -> int:
+        """How many standard normal numbers it takes."""
+
+    @abc.abstractmethod
+    def __call__(
+        self, noise: Array, law: OutlierLaw, z: Array, precisions: Array, v: Array, residuals: Array
+    ) -> tuple[Array, Array]:
+        """The next z and λ, given y − Az."""
+
+
+class Outliers(Move):
+    """Draws the precisions, and then takes ``move``, which is for unit Gaussian noise.
+
+    Attributes:
+        forward: That of the sweep.
+        fit: What turns its output into a prediction, if there are parameters.
+        count: The number of measurements.
+    """
+
+    move: Move
+    law: OutlierLaw
+    forward: Operator
+    refit: Refit | None
+    fit: Fit | None
+    count: int = eqx.field(static=True)
+    u: Array | None = None
+
+    def init(self, z: np.ndarray) -> Draws:
+        return self.move.init(z)
+
+    def at(self, u: Array) -> Move:
+        return replace(self, move=self.move.at(u), u=u)
+
+    def noise_size(self, dim: int) -> int:
+        own = self.refit.noise_size() if self.refit else 0
+        return self.move.noise_size(dim) + self.count + own
+
+    def allows(self, z: Array) -> Array:
+        return self.move.allows(z)
+
+    def misfit(self, prediction: Array, y: Array) -> Array:
+        return self.law.energies(self._residuals(prediction, y)).sum()
+
+    def advance(
+        self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Clock
+    ) -> State:
+        z, y = state["z"], data["y"]
+        first, second, rest = jnp.split(noise, np.cumsum([self.move.noise_size(len(z)), len(y)]))
+        residuals = self._residuals(self.forward.apply(z), y)
+        precisions = self.law.draw(ndtr(second), residuals)
+        if self.refit:
+            z, precisions = self.refit(rest, self.law, z, precisions, v, residuals)
+        if not isinstance(self.move, GaussianMove):
+            return self.move.advance(first, state | {"z": z}, v, precisions, data, clock)
+        roots = jnp.sqrt(precisions)
+        data = {"y": roots * y, "backprojection": self.forward.adjoint(precisions * y)}
+        return {"z": _weighted(self.move, self.forward, roots)(first, z, v, precision, data)}
+
+    def _residuals(self, prediction: Array, y: Array) -> Array:
+        return y - (prediction if self.fit is None else self.fit.predict(prediction, self.u))
+
+
+def _weighted(move: GaussianMove, forward: Operator, roots: Array) -> GaussianMove:
+    """The move for diag(roots)·A. The roots are at most 1, so every bound on A still holds."""
+    holders = PrecisionCholesky | DataCholesky | MatrixFreePrecision
+
+    def weighted(part: Any) -> Any:
+        if isinstance(part, MatrixFreePrecision):
+            own = Scaling(roots, roots.shape).after(forward), None
+            return eqx.tree_at(lambda p: (p.forward, p.spectrum), part, own, is_leaf=_is_none)
+        if not isinstance(part, holders):
+            return part
+        matrix = roots[:, None] * forward.dense()
+        is_gram = isinstance(part, PrecisionCholesky)
+        return replace(part, gram=matrix.T @ matrix) if is_gram else replace(part, forward=matrix)
+
+    return jax.tree.map(weighted, move, is_leaf=lambda part: isinstance(part, holders))
+
+
+def _is_none(value: Any) -> bool:
+    return value is None
+
+
+class DenseRefit(Refit):
+    """Draws each λ in turn given the others, with z integrated out, and carries z along.
+
+    Few of them change, so the scan leaps from one change to the next. Each is a rank-one update.
+
+    Attributes:
+        forward: A.
+        rows: W.
+        to_signal: The map to the coordinates of the walls.
+    """
+
+    forward: Array
+    rows: Array
+    to_signal: Operator
+    walls: Walls | None
+
+    def noise_size(self) -> int:
+        return len(self.forward)
+
+    def __call__(
+        self, noise: Array, law: OutlierLaw, z: Array, precisions: Array, v: Array, residuals: Array
+    ) -> tuple[Array, Array]:
+        A, uniform, count = self.forward, ndtr(noise), len(noise)
+        y = residuals + A @ z
+        prior = (self.rows.T / v) @ self.rows
+        # Row i is the covariance of z with the i-th prediction.
+        responses = cho_solve((lower_factor((A.T * precisions) @ A + prior), True), A.T).T
+        gaps, variances = y - A @ ((precisions * y) @ responses), (A * responses).sum(axis=1)
+
+        def change(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            first, z, precisions, responses, gaps, variances = carry
+            share = 1 - precisions * variances
+            drawn = law.draw(uniform, gaps / share, variances / share)
+            is_usable = (variances > 0) & (variances < _LOOSEST * share)
+            differs = is_usable & (drawn != precisions) & (np.arange(count) >= first)
+            i = differs.argmax()
+            step = jnp.where(differs[i], drawn[i] - precisions[i], 0)
+            ratio, response = 1 / (1 + step * variances[i]), responses[i]
+            # The i-th prediction keeps its standard score, and the rest of z its regression on it.
+            score = A[i] @ z - y[i] + gaps[i]
+            pull = step * ratio * (gaps[i] - score / (1 + jnp.sqrt(ratio)))
+            moved = z + pull * response
+            accept = differs[i] & jnp.isfinite(pull)
+            if self.walls is not None:
+                accept &= self.walls.hold(self.to_signal.apply(moved))
+            covariances = A @ response
+            update = jnp.where(accept, step * ratio * covariances, 0)
+            return (
+                jnp.where(differs[i], i + 1, count),
+                jnp.where(accept, moved, z),
+                precisions.at[i].set(jnp.where(accept, drawn[i], precisions[i])),
+                responses - jnp.outer(update, response),
+                gaps - update * gaps[i],
+                variances - update * covariances,
+            )
+
+        start = (jnp.zeros((), int), z, precisions, responses, gaps, variances)
+        return jax.lax.while_loop(lambda carry: carry[0] < count, change, start)[1:3]
+
+
+class PixelRefit(Refit):
+    """For an A that reads each entry of z at most once, draws every entry with its λ.
+
+    They are independent given the point m of ``reflections.py``, taken for the prior alone.
+
+    Attributes:
+        entries: The entry that each measurement reads, or one past the last.
+        gains: The factor with which it does.
+        rows: W.
+        rows_bound: A map that is at least |W| in each entry.
+    """
+
+    entries: Array
+    gains: Array
+    rows: Operator
+    rows_bound: Operator
+    walls: Walls
+
+    def noise_size(self) -> int:
+        return self.rows.shape[1] + 2 * len(self.gains)
+
+    def __call__(
+        self, noise: Array, law: OutlierLaw, z: Array, precisions: Array, v: Array, residuals: Array
+    ) -> tuple[Array, Array]:
+        rows, bound, gains = self.rows, self.rows_bound, self.gains
+        inverse_mass = 1 / abs(bound.adjoint(bound.apply(jnp.ones_like(z)) / v))
+
+        def stiffness(x: Array) -> Array:
+            return inverse_mass * rows.adjoint(rows.apply(x) / v)
+
+        kick = jnp.sqrt(inverse_mass / _MARGIN) * noise[: len(z)]
+        gap = apply_functions(stiffness, [np.sqrt(1 - NODES / _MARGIN)], [kick])
+        gap, variance, now, lower, upper = (
+            jnp.broadcast_to(values, z.shape).at[self.entries].get(mode="clip")
+            for values in (gap - stiffness(z) / _MARGIN, inverse_mass / _MARGIN, z, *self.walls)
+        )
+        choice, normal = noise[len(z) :].reshape(2, -1)
+        left = residuals - gains * gap
+        drawn = law.draw(ndtr(choice), left, gains**2 * variance)
+        variance = 1 / (1 / variance + drawn * gains**2)
+        moved = now + gap + variance * drawn * gains * left + jnp.sqrt(variance) * normal
+        accept = (lower <= moved) & (moved <= upper)
+        z = z.at[self.entries].set(jnp.where(accept, moved, now), mode="drop")
+        return z, jnp.where(accept, drawn, precisions)

@@ -1,0 +1,96 @@
+"""Trades a baseline against the part of the signal that looks like it.
+
+The data are nearly blind to that trade and a prior on differences holds it loosely, so it is far
+slower than anything else that a matrix-free move has to cross.
+"""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import log_ndtr, ndtr
+
+from gibbsprior.core.precision import Array
+from gibbsprior.operators.base import Operator
+from gibbsprior.samplers.chains import Draws, State
+from gibbsprior.samplers.gibbs.cholesky import lower_factor
+from gibbsprior.samplers.gibbs.move import Clock, Fit, Move
+
+_TRIES = 3
+_SHORTEST = 12.0
+"""Walls can hold the trade to exp(−this) of its free range."""
+
+
+class Shifts(Move):
+    """Metropolis moves in a subspace, towards its Gaussian approximation; and then ``move``.
+
+    ``data`` holds "weights", which make the misfit roughly a sum of squares.
+
+    Attributes:
+        forward: That of the sweep.
+        rows: W.
+        directions: In each row, a change of z and then of the parameters.
+    """
+
+    move: Move
+    fit: Fit
+    forward: Operator
+    rows: Operator
+    directions: Array
+
+    def init(self, z: np.ndarray) -> Draws:
+        return self.move.init(z)
+
+    def at(self, u: Array) -> Move:
+        return replace(self, move=self.move.at(u))
+
+    def noise_size(self, dim: int) -> int:
+        return self.move.noise_size(dim) + _TRIES * (len(self.directions) + 2)
+
+    def allows(self, z: Array) -> Array:
+        return self.move.allows(z)
+
+    def misfit(self, prediction: Array, y: Array) -> Array:
+        return self.move.misfit(prediction, y)
+
+    def advance(
+        self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Clock
+    ) -> State:
+        z, u, dim = state["z"], state.get("u", state["z"][:0]), len(state["z"])
+        first, own = jnp.split(noise, [self.move.noise_size(dim)])
+        # The approximation may depend on nothing that these moves change.
+        where = state.get("anchor", 0 * z), jnp.where((self.directions[:, dim:] != 0).any(0), 0, u)
+        push = jax.linearize(self.fit.predict, *where)[1]
+        seen = jax.vmap(push)(self.directions[:, :dim], self.directions[:, dim:]) * data["weights"]
+        held = jax.vmap(self.rows.apply)(self.directions[:, :dim])
+        factor = lower_factor(precision * seen @ seen.T + (held / v) @ held.T)
+        unit = solve_triangular(factor, self.directions, lower=True)
+
+        def energy(t: Array) -> Array:
+            x, shifted = z + t @ unit[:, :dim], u + t @ unit[:, dim:]
+            misfit = self.move.at(shifted).misfit(self.forward.apply(x), data["y"])
+            total = precision * misfit + (self.rows.apply(x) ** 2 / v).sum() / 2
+            return jnp.where(self.allows(x), total, jnp.inf)
+
+        def attempt(carry: tuple[Array, ...], given: tuple[Array, Array]) -> tuple[tuple, None]:
+            (t, value, slope), (draw, reach) = carry, given
+            spread = jnp.exp(-reach * ndtr(draw[0])) * jnp.isfinite(value)
+            pull = spread**2 / (1 + jnp.sqrt(1 - spread**2))
+            moved = t - pull * slope + spread * draw[2:]
+            new_value, new_slope = jax.value_and_grad(energy)(moved)
+            back = (t - moved + pull * new_slope) / spread
+            gain = value - new_value + (draw[2:] @ draw[2:] - back @ back) / 2
+            accept = (log_ndtr(draw[1]) < gain) | ~jnp.isfinite(value)
+            pairs = zip((moved, new_value, new_slope), carry, strict=True)
+            return tuple(jnp.where(accept, new, old) for new, old in pairs), None
+
+        # An attempt from an infinite energy stands still, so the first finds the current one.
+        origin, draws = jnp.zeros_like(factor[0]), own.reshape(_TRIES, -1)
+        reaches = jnp.array([0, *np.linspace(0, _SHORTEST, _TRIES)], z.dtype)
+        start = origin, jnp.full((), jnp.inf, z.dtype), origin
+        t = jax.lax.scan(attempt, start, (jnp.vstack([draws[:1], draws]), reaches))[0][0]
+        change = jnp.nan_to_num(t @ unit)
+        state = state | {"z": z + change[:dim]} | ({"u": u + change[dim:]} if "u" in state else {})
+        return self.move.at(u + change[dim:]).advance(first, state, v, precision, data, clock)
