@@ -17,6 +17,7 @@ from gibbsprior.core.checks import integer, positive
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import BLOCK_ENTRIES, Array, in_float64, map_rows, to_jax
+from gibbsprior.core.seeds import key_of
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.core.verdict import Verdict
 from gibbsprior.gauges.base import in_blocks
@@ -215,7 +216,7 @@ def draws_of(body: StarBody, key: Array, count: int) -> Array:
 @in_float64
 def numpy_draws(body: StarBody, seed: int, count: int) -> np.ndarray:
     """``body.draw`` in NumPy float64."""
-    return np.asarray(draws_of(body, jax.random.key(seed), count))
+    return np.asarray(draws_of(body, key_of(seed), count))
 
 
 @eqx.filter_jit

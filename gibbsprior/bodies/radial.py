@@ -19,6 +19,7 @@ from gibbsprior.core.checks import is_traced, positive, real_array
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import BLOCK_ENTRIES, Array, to_jax
+from gibbsprior.core.seeds import key_of
 from gibbsprior.core.verdict import Verdict
 from gibbsprior.gauges.convexity import general_convexity
 from gibbsprior.gauges.quadrature import QUADRATURE_LIMIT, quadrature_log_volume
@@ -178,7 +179,7 @@ class PowerSum(StarBody):
     def _log_mean_weight(self, log_volumes: np.ndarray, seed: int) -> Estimate:
         total = _VOLUME_DRAWS if self.parts.has_independent_draws else _VOLUME_DRAWS // 16
         count = min(total, max(BLOCK_ENTRIES // math.prod(self.parts.shape), 1))
-        keys = jax.random.split(jax.random.key(seed), min(total // count, 64))
+        keys = jax.random.split(key_of(seed), min(total // count, 64))
         arguments = to_jax((self, log_volumes))
         weights = np.empty(0)
         for key in keys:

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from gibbsprior.core.checks import integer
 from gibbsprior.core.precision import in_float64
+from gibbsprior.core.seeds import key_of
 from gibbsprior.fitting.fit import fit
 
 try:
     from sklearn.base import BaseEstimator, DensityMixin
     from sklearn.utils import check_random_state
     from sklearn.utils.validation import check_is_fitted, validate_data
-except ModuleNotFoundError:
-    raise ModuleNotFoundError(
-        "GibbsEstimator needs scikit-learn. Install it: pip install scikit-learn"
-    ) from None
+except ImportError:
+    # help(gibbsprior) and a star import load every name, so only making an estimator may fail.
+
+    class BaseEstimator:  # type: ignore[no-redef]
+        def __new__(cls, *_: Any, **__: Any) -> Any:
+            raise ModuleNotFoundError(
+                "GibbsEstimator needs scikit-learn. Install it: pip install scikit-learn"
+            )
+
+    class DensityMixin:  # type: ignore[no-redef]
+        pass
 
 
 class GibbsEstimator(DensityMixin, BaseEstimator):
@@ -84,7 +91,7 @@ class GibbsEstimator(DensityMixin, BaseEstimator):
     def sample(self, n_samples: int = 1, random_state: Any = None) -> np.ndarray:
         """Draws of shape (n_samples, *signal shape), by default under the estimator's own seed."""
         check_is_fitted(self)
-        key = jax.random.key(_seed(self.random_state if random_state is None else random_state))
+        key = key_of(_seed(self.random_state if random_state is None else random_state))
         return np.array(self.prior_.sample(key, (integer("n_samples", n_samples),)))
 
 

@@ -64,7 +64,7 @@ def _check_weights(weights: Any, count: int) -> np.ndarray:
         )
     if weights.min() < 0 or weights.max() == 0:
         raise ValueError(
-            "weights must be at least 0 and not all 0, but range from "
+            "weights must be at least 0 and not all zero, but range from "
             f"{weights.min():g} to {weights.max():g}."
         )
     weights = weights / weights.max()

@@ -69,7 +69,10 @@ def measure_frame(sample: Sample, center: np.ndarray | None) -> Frame:
     spreads = np.where(varies, np.sqrt(moments.diagonal()) * ranges, abs(mean - center))
     if not spreads.any():
         cause = "is all zero" if not mean.any() else "holds one signal only, which is its center"
-        raise ValueError(f"X {cause}, so there is no spread to learn. Give examples that differ.")
+        raise ValueError(
+            f"X {cause}, so there is no spread to learn. Give more than one sample, and let them "
+            "differ."
+        )
     spreads[spreads == 0] = np.median(spreads[spreads > 0])
     ratios, shift = ranges / spreads, (mean - center) / spreads
     squares, axes = np.linalg.eigh(moments * np.outer(ratios, ratios) + np.outer(shift, shift))

@@ -10,6 +10,7 @@ from gibbsprior.inference.terms.data import chord_excess
 from gibbsprior.inference.terms.parametric import Parametric
 
 _CLAIM = "log-concave"
+_RANDOM_SCALE = "the prior has a random scale"
 
 
 def log_concavity(target: Target, y: np.ndarray) -> Verdict:
@@ -20,7 +21,7 @@ def log_concavity(target: Target, y: np.ndarray) -> Verdict:
         cause
         for cause, applies in [
             (flaw, body.holds is False),
-            ("the prior has a random scale", target.prior.scale.is_random),
+            (_RANDOM_SCALE, target.prior.scale.is_random),
         ]
         if applies
     ] + target.data.concavity_faults(target.box)
@@ -42,6 +43,8 @@ def log_concavity(target: Target, y: np.ndarray) -> Verdict:
     best = np.argmax(np.where(np.isfinite(excess), excess, -np.inf))
     a, b = target.space.unflatten(pairs[best])
     cause = " and ".join(causes)
+    if body.holds and causes == [_RANDOM_SCALE]:
+        cause = f"it is log-concave given the scale, as the prior's body is convex, but {cause}"
     if 0 < excess[best] < np.inf:
         reason = f"{cause}; midway between the witnesses, the log density dips below its chord"
         return Verdict(False, True, reason, (a, b), _CLAIM)

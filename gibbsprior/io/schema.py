@@ -74,7 +74,8 @@ SCHEMA = {
     "report.fit": Entry(
         "fitting.report.FitReport",
         "family examples dim components converged iterations shrinkage widening held_out "
-        "candidates convexity_price scale_gain notes",
+        "candidates convexity_price scale_gain notes gauge_range",
+        {"gauge_range": None},
     ),
     "report.candidate": Entry(
         "fitting.report.Candidate", "family components convex shrinkage held_out behind_best chosen"

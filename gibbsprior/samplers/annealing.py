@@ -20,6 +20,7 @@ from scipy import special
 from gibbsprior.core.checks import is_traced
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array, in_float64, to_jax, to_numpy
+from gibbsprior.core.seeds import key_of
 from gibbsprior.core.threads import one_blas_thread
 from gibbsprior.samplers.hamiltonian import leapfrog_steps, move_cloud, spread, tuned
 
@@ -118,7 +119,7 @@ def anneal(
     def moved(state: Population, root: Array, steps: Array) -> Population:
         noise: Array
         if in_jax:
-            key = jax.random.fold_in(jax.random.key(seed), state.stages * _MOST_MOVES + state.moves)
+            key = jax.random.fold_in(key_of(seed), state.stages * _MOST_MOVES + state.moves)
             noise = jax.random.normal(key, (ISLANDS, size, dim + 2))
         else:
             noise = rng.standard_normal((ISLANDS, size, dim + 2))

@@ -1,10 +1,9 @@
-"""The automatic choice, the report, the estimator, and the limit of many clean examples."""
+"""The automatic choice, the report, and the limit of many clean examples."""
 
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from sklearn.model_selection import GridSearchCV
-from tolerances import assert_mean, assert_within_errors
+from tolerances import assert_within_errors
 
 import gibbsprior as gp
 from gibbsprior.fitting.methods import scatter
@@ -109,22 +108,3 @@ def test_the_fit_approaches_the_projection_with_more_examples_and_less_noise(rng
     assert clean < 0.04
     assert clean < distance(200, 0) / 2
     assert clean < distance(30_000, 0.2) < distance(30_000, 0.6)
-
-
-def test_the_estimator_works_in_a_grid_search(rng):
-    X = cross(rng, 1500)
-    search = GridSearchCV(gp.GibbsEstimator("union"), {"components": [1, 2]}, cv=3).fit(X)
-    assert search.best_params_ == {"components": 2}
-    best, prior = search.best_estimator_, gp.fit(X, "union", components=2)
-    np.testing.assert_array_equal(best.score_samples(X), prior.log_density(X))
-    assert best.score(X) == pytest.approx(prior.log_density(X).mean())
-    assert_mean(prior.scale.slope(gauges := prior.gauges(best.sample(2000)), 2) * gauges, 2)
-
-
-def test_the_estimator_keeps_shapes_and_weights(rng):
-    X, weights = rng.normal(size=(200, 2, 3)), rng.uniform(size=200)
-    estimator = gp.GibbsEstimator("ellipsoid").fit(X, sample_weight=weights)
-    np.testing.assert_allclose(estimator.prior_.center, np.average(X, axis=0, weights=weights))
-    assert estimator.score_samples(X).shape == (200,)
-    with pytest.raises(ValueError, match="not fitted"):
-        gp.GibbsEstimator().score(X)

@@ -41,6 +41,7 @@ def test_the_witness_breaks_log_concavity_on_the_posterior_itself(p, scale, nois
     verdict = posterior.log_concavity()
     assert (verdict.holds, verdict.proved) == (False, True)
     assert cause in verdict.reason
+    assert ("log-concave given the scale" in verdict.reason) == (scale is not None)
     a, b = verdict.witness
     points = np.stack([a, b, (a + b) / 2])
     first, second, middle = prior.log_density(points) + posterior.log_likelihood(points)

@@ -17,6 +17,7 @@ from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import AnyArray, Array, map_rows
 from gibbsprior.core.verdict import Verdict
+from gibbsprior.fitting.report import FitReport
 from gibbsprior.gauges.rounding import longest_reach
 from gibbsprior.priors.base import Prior
 from gibbsprior.priors.gibbs import GibbsPrior
@@ -165,7 +166,7 @@ class GibbsTerm(PriorTerm):
 
 def usual_gauges(prior: Prior, laws: Sequence[ScaleLaw]) -> np.ndarray:
     """The range of the examples' gauges if they were many, and else that under these laws."""
-    known = getattr(prior.report, "gauge_range", None)
+    known = prior.report.gauge_range if isinstance(prior.report, FitReport) else None
     if known is not None and prior.report.examples >= _FEWEST_EXAMPLES:
         return np.array(known)
     ends = np.array([law.gauge_quantiles(1e-3, prior.dim) for law in laws])
