@@ -28,9 +28,12 @@ from .fitting.fit import fit as fit
 from .fitting.report import FitReport as FitReport
 from .guarantees.total_variation import TVBound as TVBound
 from .inference.check import Check as Check
+from .inference.forward import Forward as Forward
 from .inference.noise.counts import PoissonCounts as PoissonCounts
 from .inference.noise.gaussian import GaussianNoise as GaussianNoise
 from .inference.noise.gaussian import UnknownNoise as UnknownNoise
+from .inference.noise.robust import RobustNoise as RobustNoise
+from .inference.noise.transmission import TransmissionCounts as TransmissionCounts
 from .inference.posterior import Posterior as Posterior
 from .inference.reweighting import Reweighted as Reweighted
 from .inference.summary import Summary as Summary

@@ -17,6 +17,8 @@ from jax.flatten_util import ravel_pytree
 from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import Array, in_float64, map_rows
 from gibbsprior.core.space import SignalSpace
+from gibbsprior.inference.box import Box
+from gibbsprior.inference.terms.prior import PriorTerm
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_operator
 from gibbsprior.operators.detach import call_detached
@@ -217,6 +219,14 @@ def read_forward(A: Any, space: SignalSpace, typical: Callable[[], np.ndarray]) 
         first, second, large = images - zero
         is_affine = abs(large / 1e6 - first + 2 * second).max() <= 1e-6 * abs(first).max() < np.inf
     return Tangent(response, x, u, bool(is_affine))
+
+
+def typical_signal(prior: PriorTerm, box: Box) -> np.ndarray:
+    """A point of the box near the prior's centre. At the centre itself f may be flat."""
+    offset = np.random.default_rng(0).uniform(0.05, 0.15, len(prior.center))
+    lower, upper = box.about(np.zeros(()))
+    inside, step = box.clip(prior.center), offset * np.minimum(prior.typical_size(), upper - lower)
+    return np.where(inside + step < upper, inside + step, inside - step)
 
 
 def measured(A: Operator, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -19,6 +19,7 @@ from gibbsprior.inference.check import Check, check_of, measure_stack, warn_of_m
 from gibbsprior.inference.concavity import log_concavity
 from gibbsprior.inference.distance import tv_bounds
 from gibbsprior.inference.draws import draws_of, keep, keep_mixed, run_of, sample
+from gibbsprior.inference.forward import read_forward, typical_signal
 from gibbsprior.inference.mode import find_modes
 from gibbsprior.inference.model import NumPyroKernel, run_model
 from gibbsprior.inference.reweighting import Reweighted, reweight
@@ -28,7 +29,6 @@ from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.inference.summary import Functions, Summary, checkpoint_of, continued, summarize
 from gibbsprior.inference.terms.mixture import prior_term
 from gibbsprior.operators.base import Operator
-from gibbsprior.operators.convert import as_operator
 from gibbsprior.priors.base import Prior
 from gibbsprior.projection.divergence import kl_divergence, source_for
 
@@ -40,19 +40,25 @@ class Posterior:
 
     Args:
         prior: From ``fit``, ``project`` or ``GibbsPrior``. An image prior is resized to A's input.
-        A: A matrix on the signal flattened by rows, or whatever ``as_operator`` takes.
+        A: A matrix on the signal flattened by rows, whatever ``as_operator`` takes, or a
+            ``Forward`` for a model that is not linear or has unknown parameters.
         y: One measurement, or a stack of them along the first axis, each with its own x. NaN and
             masked entries are left out, and ``missing`` counts them.
         noise: A standard deviation, one for each measurement, or ``GaussianNoise``,
-            ``UnknownNoise`` or ``PoissonCounts``. For complex y it is that of each part.
+            ``UnknownNoise``, ``RobustNoise``, ``PoissonCounts`` or ``TransmissionCounts``. For
+            complex y it is that of each part.
         bounds: ``(lower, upper)``, each None, a number or a signal. The prior is truncated to them.
+        baseline: A matrix B with a curve in each column, or "constant". Then Ax + Bβ takes the
+            place of Ax, and the result reports the unknown β as "baseline".
 
     The examples of the methods use this ``post``:
 
     >>> post = gp.Posterior(gp.GibbsPrior(gp.LpBall(2, 2)), np.eye(2), [3.0, 4.0], noise=1.0)
     """
 
-    def __init__(self, prior: Prior, A: Any, y: Any, noise: Any, *, bounds: Any = None) -> None:
+    def __init__(
+        self, prior: Prior, A: Any, y: Any, noise: Any, *, bounds: Any = None, baseline: Any = None
+    ) -> None:
         if not isinstance(prior, Prior):
             raise TypeError(
                 f"prior must be a GibbsPrior or a GibbsMixture, but got {type(prior).__name__}. "
@@ -61,11 +67,9 @@ class Posterior:
         if isinstance(A, Operator) and len(A.input_shape) == len(prior.event_shape):
             prior = prior.resized(A.input_shape)
         self.prior, self._space = prior, SignalSpace(prior.event_shape)
-        self.operator, box = (
-            as_operator(A, self._space.shape),
-            read_bounds(bounds, self._space.shape),
-        )
-        self._stack = Stack.of(prior_term(prior), self._space, self.operator, y, noise, box)
+        term, box = prior_term(prior), read_bounds(bounds, self._space.shape)
+        self.operator = read_forward(A, self._space, lambda: typical_signal(term, box))
+        self._stack = Stack.of(term, self._space, self.operator, y, noise, box, baseline)
 
     def with_measurements(self, y: Any) -> "Posterior":
         """The posterior for another ``y``, sharing this one's factorisations.

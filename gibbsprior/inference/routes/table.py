@@ -4,7 +4,15 @@ import numpy as np
 
 from gibbsprior.core.checks import one_of
 from gibbsprior.gauges.rounding import DENSE_LIMIT
-from gibbsprior.inference.routes import conjugate, exact, gibbs, gradient, independence, mixture
+from gibbsprior.inference.routes import (
+    conjugate,
+    exact,
+    gibbs,
+    gradient,
+    independence,
+    joint,
+    mixture,
+)
 from gibbsprior.inference.routes.descent import descent_modes
 from gibbsprior.inference.routes.integral import general_integral
 from gibbsprior.inference.routes.route import Moments, Route
@@ -12,6 +20,7 @@ from gibbsprior.inference.routes.stand_in import has_stand_in
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT
 
+_INTEGRAL = joint.if_parametric(joint.integral, general_integral)
 _ROWS = [
     Route(
         "exact",
@@ -52,11 +61,11 @@ _ROWS = [
     ),
     Route(
         "gibbs",
-        "a sum of group norms of Wx; large wavelet priors take no bounds, and counts need a "
-        "large problem whose A and bounds are not negative",
+        "a sum of group norms of Wx; large wavelet priors take no bounds, and counts and a "
+        "non-linear f need a large problem, with A mostly positive and bounds from 0 for rates",
         gibbs.applies,
         descent_modes,
-        general_integral,
+        _INTEGRAL,
         kernel=gibbs.kernel,
         warmup=400,
         most_thinning=16,
@@ -66,8 +75,8 @@ _ROWS = [
         "nothing",
         lambda target: True,
         descent_modes,
-        general_integral,
-        kernel=gradient.nuts_kernel,
+        _INTEGRAL,
+        kernel=joint.if_parametric(joint.nuts_kernel, gradient.nuts_kernel),
         warmup=400,
         most_thinning=4,
         suits=lambda target: target.prior.convexity().holds is not False,
@@ -77,8 +86,8 @@ _ROWS = [
         f"at most {DENSE_LIMIT} unknowns",
         has_stand_in,
         descent_modes,
-        general_integral,
-        kernel=gradient.tempering_kernel,
+        _INTEGRAL,
+        kernel=joint.if_parametric(joint.tempering_kernel, gradient.tempering_kernel),
         warmup=400,
         most_thinning=8,
     ),
