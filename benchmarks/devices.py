@@ -34,7 +34,7 @@ def jobs():
     examples = np.concatenate(rng.standard_normal((8, 1000, 48)) @ factors.mT)
     sparse = problems.sparse(64, 0.03, 0)
     stack = sparse.signals[0] @ sparse.A.T + 0.03 * rng.standard_normal((100, len(sparse.A)))
-    blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.5), (128, 128))
+    blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.5), (128, 128), "periodic")
     y = blur(np.kron(rng.random((8, 8)), np.ones((16, 16)))) + 0.02 * rng.normal(size=(128, 128))
     image = gp.Posterior(gp.total_variation_prior(y.shape, weight=20.0), blur, y, 0.02)
     signals = gp.Posterior(sparse.prior(), sparse.A, stack, 0.03)

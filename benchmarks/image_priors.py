@@ -79,7 +79,7 @@ def measured(truths, task):
     """The operator, the measurements and the noise level."""
     blur, noise = TASKS[task]
     kernel = gp.operators.gaussian_kernel(blur) if blur else [[1.0]]
-    A = gp.operators.Convolution(kernel, truths.shape[1:])
+    A = gp.operators.Convolution(kernel, truths.shape[1:], "periodic")
     y = A(truths) + noise * np.random.default_rng(0).standard_normal(truths.shape)
     return A, y, noise
 

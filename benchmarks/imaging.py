@@ -46,7 +46,7 @@ LARGEST_SIZE = {"cuqipy-ugla": 128, "cuqipy-nuts": 128, "cuqipy-mala": 64}
 def write_problem(folder, size):
     truth = transform.resize(data.camera() / 255, (size, size), anti_aliasing=True)
     kernel = gp.operators.gaussian_kernel(BLUR)
-    y = gp.operators.Convolution(kernel, truth.shape)(truth)
+    y = gp.operators.Convolution(kernel, truth.shape, "periodic")(truth)
     np.savez(
         folder / "problem.npz",
         truth=truth,

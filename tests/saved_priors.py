@@ -52,9 +52,8 @@ def _contours():
 
 def points_for(prior):
     """Signals around a prior's centre that are the same on every platform."""
-    return prior.center + 0.3 * np.sin(np.arange(1.0, 3 * prior.dim + 1)).reshape(
-        3, *prior.event_shape
-    )
+    steps = 0.3 * np.sin(np.arange(1.0, 3 * prior.dim + 1)).reshape(3, -1)
+    return prior.center + prior.space.unflatten(steps)
 
 
 BUILDERS = {
@@ -76,6 +75,13 @@ BUILDERS = {
     ),
     "polytope": lambda: gp.GibbsPrior(gp.Polytope.from_vertices([[1, 0], [-1, 1], [-1, -2]])),
     "groups": lambda: gp.GibbsPrior(gp.GroupBall([[0, 2], [1]])),
+    "complex": lambda: gp.GibbsPrior(gp.GroupBall([[0, 2], [1, 3]]), [1j, 2]),
+    "channels": lambda: gp.total_variation_prior((3, 2), channel_axis=-1, complex=True),
+    "scanners": lambda: _through(
+        operators.MultiCoil(np.eye(3) > 0, _normal(2, 3, 3) + 1j),
+        operators.Radon((3, 3), 3),
+        operators.FanBeam((2, 2), 3, 3, source_distance=5),
+    ),
     "tv": lambda: gp.GibbsPrior(gp.TotalVariation(6, weight=2)),
     "wavelet": lambda: gp.fit(_images(), "wavelet"),
     "stationary": lambda: gp.fit(_images(), "stationary"),

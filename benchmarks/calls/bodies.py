@@ -83,7 +83,9 @@ USES = {
 }
 
 OPERATORS = {
-    "Convolution": lambda shape: gp.operators.Convolution(gp.operators.gaussian_kernel(2), shape),
+    "Convolution": lambda shape: gp.operators.Convolution(
+        gp.operators.gaussian_kernel(2), shape, "periodic"
+    ),
     "Wavelet": gp.operators.Wavelet,
     "ParallelBeam, 60 angles": lambda shape: gp.operators.ParallelBeam(shape, 60),
 }

@@ -37,7 +37,7 @@ def posterior(kind, dim, stack=(), bounds=None):
 
 def image_posterior(side):
     truth = np.kron(np.random.default_rng(0).random((8, 8)), np.ones((side // 8,) * 2))
-    blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.5), truth.shape)
+    blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.5), truth.shape, "periodic")
     y = blur(truth) + 0.05 * np.random.default_rng(1).standard_normal(truth.shape)
     return partial(gp.Posterior, gp.total_variation_prior(truth.shape, weight=10), blur, y, 0.05)
 

@@ -51,7 +51,7 @@ def image(family, side, operator=None, counts=False, **keywords):
     truth = transform.resize(data.camera() / 255, (side, side), anti_aliasing=True)
     prior = gp.fit(truth[None], family, scale="fixed")
     if operator is None:
-        A = gp.operators.Convolution(gp.operators.gaussian_kernel(1.2), truth.shape)
+        A = gp.operators.Convolution(gp.operators.gaussian_kernel(1.2), truth.shape, "periodic")
     else:
         A = operator(truth.shape)
     if counts:

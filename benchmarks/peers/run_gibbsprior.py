@@ -14,7 +14,7 @@ warnings.simplefilter("ignore", gp.SamplingWarning)
 problem = harness.load("problem")
 shape = problem["y"].shape
 prior = gp.total_variation_prior(shape, weight=problem["weight"])
-blur = gp.operators.Convolution(problem["kernel"], shape)
+blur = gp.operators.Convolution(problem["kernel"], shape, "periodic")
 posterior = gp.Posterior(prior, blur, problem["y"], problem["noise"])
 
 

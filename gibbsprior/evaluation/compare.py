@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gibbsprior.core.checks import integer, probability, real_array
+from gibbsprior.core.checks import finite_array, integer, probability
 from gibbsprior.core.errors import SamplingWarning, warn
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import in_float64
@@ -72,7 +72,8 @@ def compare(
             distribution that ``project`` takes. Gaussians and their mixtures get their exact
             posterior, a Laplace distribution the sampler of the ℓ1 ball, and the rest NUTS.
         A: As for ``Posterior``. A ``Forward``'s parameters are drawn anew for each signal.
-        signals: Signals that no prior was fitted to, along the first axis.
+        signals: Signals that no prior was fitted to, along the first axis. Complex ones are
+            scored by their real and imaginary parts, as separate entries.
         noise: As for ``Posterior``.
         draws: The draws from each chain, for each signal.
         chains: The number of chains, at least 2.
@@ -97,14 +98,17 @@ def compare(
             f'priors must be a dict such as {{"name": prior}}, but got {type(priors).__name__} '
             "with no named prior."
         )
-    signals = real_array("signals", signals)
+    signals = finite_array("signals", signals)
     if signals.ndim < 2 or not signals.size:
         raise ValueError(
             f"signals must hold one or more signals along its first axis, but has shape "
             f"{signals.shape}. For a single signal, pass signal[None]."
         )
     draws, chains = integer("draws", draws, 4), integer("chains", chains, 2)
-    level, space = probability("level", level), SignalSpace(signals.shape[1:])
+    is_complex = np.iscomplexobj(signals) or any(
+        isinstance(prior, Prior) and prior.space.is_complex for prior in priors.values()
+    )
+    level, space = probability("level", level), SignalSpace(signals.shape[1:], None, is_complex)
     truths = space.flatten(signals)
     operator = read_forward(A, space, lambda: truths[0])
     rng = np.random.default_rng([integer("seed", seed, 0), 2**32])
@@ -116,8 +120,8 @@ def compare(
     runs, outcomes = {}, {}
     for name, prior in priors.items():
         with _naming(name):
-            term, own_box = _term(prior, space, box, seed)
-            stack = Stack.of(term, space, operator, y, noise, own_box, baseline)
+            term, own_space, own_box = _term(prior, space, box, seed)
+            stack = Stack.of(term, own_space, operator, y, noise, own_box, baseline)
             runs[name] = begin(stack, chains, seed, warmup=warmup), stack
     for name, (run, stack) in runs.items():
         with _naming(name):
@@ -134,13 +138,19 @@ def _naming(name: Any) -> Iterator[None]:
         raise kind(f"For the prior {name!r}: {error}") from error
 
 
-def _term(prior: Any, space: SignalSpace, box: Box, seed: int) -> tuple[PriorTerm, Box]:
-    """A prior's term, and the part of the box where it has mass."""
-    if isinstance(prior, Prior):
-        fits = prior.event_shape in (space.shape, (space.dim,)) or space.shape == (prior.dim,)
-        return prior_term(prior if fits else prior.resized(space.shape)), box
-    source = as_source(prior, space.shape, seed)
-    return density_term(source), box.within(source.box())
+def _term(
+    prior: Any, space: SignalSpace, box: Box, seed: int
+) -> tuple[PriorTerm, SignalSpace, Box]:
+    """A prior's term, the space with its channels, and the part of the box where it has mass."""
+    if space.is_complex and not (isinstance(prior, Prior) and prior.space.is_complex):
+        raise TypeError("The signals are complex, so every prior must be. Use complex=True.")
+    if not isinstance(prior, Prior):
+        source = as_source(prior, space.shape, seed)
+        return density_term(source), space, box.within(source.box())
+    if prior.event_shape == (space.dim,) or space.shape == (prior.dim,):
+        return prior_term(prior), space, box
+    prior = prior.resized(space.shape)
+    return prior_term(prior), prior.space, box
 
 
 def _evaluate(

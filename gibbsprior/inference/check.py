@@ -185,12 +185,12 @@ def _grain(block: Block, x: np.ndarray) -> np.ndarray:
     In real signals, second differences grow with their spacing. In white noise they do not.
     """
     space = block.target.space
-    axes = [1 + axis for axis, length in enumerate(space.shape) if length >= 16][-2:]
+    axes = [2 + axis for axis, length in enumerate(space.grid) if length >= 16][-2:]
     if not block.target.prior.expects_smoothness or space.dim < 256 or not axes:
         return np.zeros(x.shape[1])
 
     def roughness(spacing: int) -> np.ndarray:
-        bends = space.unflatten(x.mean(axis=0))
+        bends = space.planes(x.mean(axis=0))
         for axis in axes:
             along = np.moveaxis(bends, axis, 0)
             along = along[2 * spacing :] - 2 * along[spacing:-spacing] + along[: -2 * spacing]

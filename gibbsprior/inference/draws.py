@@ -117,6 +117,7 @@ def sample(
             for title, group in groups.items()
         }
         whole = {n: a for n, (_, a) in (groups["posterior"] | groups["sample_stats"]).items()}
+        whole["x"] = stack.target.space.flatten(whole["x"])
         if diagnosis := _diagnosis(run, stack, whole):
             diagnosis.warn()
     attributes = {name: getattr(run, name) for name in _SETTINGS}
@@ -125,7 +126,8 @@ def sample(
     if diagnosis:
         attributes |= {"worst_rhat": diagnosis.rhat, "worst_ess": diagnosis.ess}
         axes, x = groups["posterior"]["x"]
-        unmixed = diagnosis.shortfalls[: x[0, 0].size].reshape(x.shape[2:]) > 1
+        shortfalls = diagnosis.shortfalls[: len(stack) * stack.target.dim].reshape(len(stack), -1)
+        unmixed = stack.target.space.parts(shortfalls > 1).any(axis=0).reshape(x.shape[2:])
         groups["diagnostics"] = {"unmixed": (axes[2:], unmixed)}
     elif not run.is_markov:
         attributes |= {"worst_rhat": 1.0, "worst_ess": float(run.chains * run.kept)}
@@ -171,6 +173,7 @@ def run_of(result: Any, stack: Stack) -> Run:
             "Only an unchanged result of Posterior.sample() or summarize() can be used here."
         ) from None
     last = x.values[0, -1].reshape(lp.size, -1)[0]
+    last = np.concatenate([last.real, last.imag]) if np.iscomplexobj(last) else last
     u = groups["sample_stats"].get("unconstrained")
     u = None if u is None else u.values[0, -1].reshape(lp.size, -1)[0]
     Origin(y, last, lp.flat[0], attributes.get("bounds"), u).require(stack)

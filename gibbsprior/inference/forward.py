@@ -201,11 +201,11 @@ class Tangent(Operator):
 def read_forward(A: Any, space: SignalSpace, typical: Callable[[], np.ndarray]) -> Operator:
     """The user's A. A ``Forward`` becomes its ``Tangent`` at a flat ``typical`` signal."""
     if not isinstance(A, Forward):
-        return as_operator(A, space.shape)
+        return as_operator(A, space)
     response, x = _response(A, space), typical()
     if not A.parameters:
         with contextlib.suppress(ValueError):
-            return as_operator(A.f, space.shape)
+            return as_operator(A.f, space)
     u = np.random.default_rng(0).uniform(-0.1, 0.1, response.parameters.size)
     a, b = np.random.default_rng(0).standard_normal((2, len(x)))
     probes = np.stack([x, 0 * a, a, b, 1e6 * (a - 2 * b)])

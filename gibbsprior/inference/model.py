@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.inference.support import Between
 from gibbsprior.inference.terms.parametric import Parametric
 from gibbsprior.priors.base import Prior
+from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.samplers.chains import Kernel, State
 
 _STARTS = 64
@@ -27,6 +29,11 @@ _STARTS = 64
 class _Bounded(dist.ImproperUniform):
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         raise NotImplementedError("A prior with bounds has no direct draws. Give samples of x.")
+
+
+class _Parts(dist.ImproperUniform):
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        raise NotImplementedError("A complex signal has no direct draws here. Use prior.sample.")
 
 
 class _Flat(dist.ImproperUniform):
@@ -38,7 +45,15 @@ def run_model(prior: Prior, stack: Stack, is_observed: bool) -> None:
     """The sites "x" and "y", which is flat."""
     prior, measurements, target = prior.without_estimated_volume(), stack.measurements, stack.target
     lead = (len(stack),) * measurements.is_stack
-    if target.box.is_everything:
+    if isinstance(prior, GibbsPrior):
+        prior = copy.copy(prior)
+        prior.scale = stack.blocks[0].target.prior.scale  # The instrument bounds a vague one.
+    if target.space.is_complex:
+        # NumPyro's samplers move only real numbers.
+        parts = numpyro.sample("x_parts", _Parts(dist.constraints.real, (), (*lead, target.dim)))
+        x = numpyro.deterministic("x", target.space.unflatten(parts))
+        numpyro.factor("prior", prior.log_prob(x).sum())
+    elif target.box.is_everything:
         x = numpyro.sample("x", prior.expand(lead).to_event(len(lead)))
     else:
         sides = map(target.space.unflatten, target.box.about(np.zeros(target.dim)))
@@ -46,7 +61,9 @@ def run_model(prior: Prior, stack: Stack, is_observed: bool) -> None:
             "x", _Bounded(Between(*map(to_jax, sides)), (), lead + prior.event_shape)
         )
         numpyro.factor("prior", prior.log_prob(x).sum())
-    prediction = _prediction(stack, jnp.reshape(x, (-1, target.dim)), lead)
+    prediction = _prediction(
+        stack, target.space.flatten(jnp.asarray(x)).reshape(-1, target.dim), lead
+    )
     y = measurements.values if is_observed else None
     observed = np.ones(measurements.values.shape, bool) if y is None else ~np.isnan(y)
     observed, prediction = measurements.unstack(observed), measurements.unstack(prediction)
@@ -96,8 +113,9 @@ class NumPyroKernel(MCMCKernel):
             kernel,
             {name: values[:, 0] for name, values in starts.items()},
             {name: np.asarray(values[0]) for name, values in data.items()},
-            block.target.space.unflatten(block.target.center),
+            block.target.center,
         )
+        self._space = block.target.space
 
     @property
     def sample_field(self) -> str:
@@ -134,7 +152,7 @@ class NumPyroKernel(MCMCKernel):
     def _state(self, inner: State, time: Array, warmup: Array, key: Array) -> KernelState:
         kernel, _, data, center = to_jax(self._parts)
         statistics = kernel.record(inner, data)
-        x = center + statistics.pop("x").reshape(center.shape)
+        x = self._space.unflatten(center + statistics.pop("x"))
         unknowns = {"x": x}
         if isinstance(self._term, Parametric) and self._term.parameter_count:
             unknowns |= to_jax(self._term).named(statistics.pop("unconstrained"))

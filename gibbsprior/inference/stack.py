@@ -17,6 +17,7 @@ from gibbsprior.inference.forward import Tangent
 from gibbsprior.inference.measurements import Measurements, layouts, read_measurements
 from gibbsprior.inference.noise.base import NoiseModel
 from gibbsprior.inference.noise.gaussian import Gaussian, as_noise
+from gibbsprior.inference.resolution import with_scale_floor
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import DataTerm, LinearGaussian
 from gibbsprior.inference.terms.parametric import Parametric
@@ -47,16 +48,18 @@ class Stack:
     """
 
     def __init__(self, target: Target, operator: Operator, y: Any) -> None:
-        self.target, self.operator = target, operator
         self.measurements: Measurements = read_measurements(y, operator, target.space.shape)
         values, self.blocks = self.measurements.values, list[Block]()
         target.data.noise.check(values, target.box)
+        target = with_scale_floor(target, values)
+        self.target, self.operator = target, operator
         B = target.data.baseline and target.data.baseline.matrix
         size = int(np.clip(_MOST_ENTRIES // target.dim, 1, _MOST_ROWS))
         for group in self.measurements.groups():
             own, observed = target, ~np.isnan(values[group[0]])
             if not observed.all():
                 own = replace(target, data=data_term(operator, target.data.noise, observed, B))
+                own = with_scale_floor(own, values[group])
             for rows in np.array_split(group, math.ceil(len(group) / size)):
                 self.blocks.append(Block(own, rows, own.data.standardize(values[rows])))
 
@@ -71,6 +74,10 @@ class Stack:
         baseline: Any = None,
     ) -> "Stack":
         """The stack for the user's y, noise and baseline."""
+        if operator.takes_complex and not space.is_complex:
+            raise TypeError("A takes complex signals, but the prior's are real. Use complex=True.")
+        if space.is_complex and not box.is_everything:
+            raise ValueError("A complex signal has no order, so it cannot have bounds.")
         observed = np.ones(operator.shape[0], bool)
         B = read_baseline(baseline, layouts(operator, space.shape), 1 + operator.is_complex)
         data = data_term(operator, flat_noise(noise, operator, space), observed, B)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gibbsprior.core.checks import real_array, require_memory
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.inference.check import measure, some_draws, warn_of_misfit
 from gibbsprior.inference.diagnostics import Diagnosis, mixing
 from gibbsprior.inference.origin import Origin, digest
@@ -80,6 +81,10 @@ class Checkpoint(NamedTuple):
 @dataclass(frozen=True)
 class Summary:
     """What ``Posterior.summarize`` returns: arrays shaped like the signal, or the stack of them.
+
+    For a complex signal, ``mean`` is complex and ``sd`` is √E|x − mean|². The real parts of
+    ``lower`` and ``upper`` are the interval of the real part, and their imaginary parts that of the
+    imaginary part. For the magnitude, pass ``of={"magnitude": np.abs}``.
 
     Attributes:
         mean: The posterior mean.
@@ -219,9 +224,7 @@ def _summarize(
         kept.extend([sums] * may_continue)
         origins.append({name: values[0, -1, 0].copy() for name, values in draws.items()})
         found = {name: own.fields(level, run.is_markov, name == "x") for name, own in sums.items()}
-        for name, array in found["x"].items():
-            is_end = name in ("lower", "upper")
-            found["x"][name] = space.unflatten(target.box.clip(array) if is_end else array)
+        found["x"] |= {end: target.box.clip(found["x"][end]) for end in ("lower", "upper")}
         return found | {"misfit": measure(block, some_draws(draws), stack.measurements.shape)}
 
     run, parts = advance(run, stack, count, describe, progress, may_stop=True)
@@ -242,12 +245,23 @@ def _summarize(
         is_judged = name in judged
         unmixed = marks.pop(0) if is_judged else np.zeros(arrays["mean"].size, bool)
         arrays["unmixed"] = unmixed.reshape(arrays["mean"].shape)
+        arrays = _as_signals(arrays, space) if name == "x" else arrays
         own: dict[str, Any] = {key: stack.measurements.unstack(a) for key, a in arrays.items()}
         summaries[name] = Summary(level=level, sampler=run.sampler, draws=run.kept, **own)
     signal, _ = summaries.pop("x"), summaries.pop("lp")
     scale, noise = (summaries[n].mean if n in target.unknowns else None for n in ("scale", "noise"))
     summary = replace(signal, scale=scale, noise=noise, of=summaries, _checkpoint=checkpoint)
     return summary, diagnosis if run.is_markov else None
+
+
+def _as_signals(fields: Draws, space: SignalSpace) -> Draws:
+    """The flat fields of x in the signal's shape, with the two parts of a complex entry joined."""
+    joins: dict[str, np.ufunc] = {"sd": np.hypot, "mcse": np.hypot, "ess": np.minimum}
+    joins |= {"rhat": np.maximum, "unmixed": np.logical_or}
+    return {
+        name: joins[name].reduce(space.parts(flat)) if name in joins else space.unflatten(flat)
+        for name, flat in fields.items()
+    }
 
 
 def _of_each(name: str, function: Callable[[np.ndarray], Any], signals: np.ndarray) -> np.ndarray:

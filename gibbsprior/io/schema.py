@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from gibbsprior.bodies.channels import CoupledBody
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.priors.mixture import GibbsMixture
 
@@ -50,16 +51,21 @@ class Entry:
         return instance
 
 
-def _gibbs(body: Any, center: Any, scale: Any, report: Any) -> GibbsPrior:
-    return GibbsPrior(body, center, scale=scale, shape=center.shape, report=report)
+def _gibbs(body: Any, center: Any, scale: Any, report: Any, space: Any) -> GibbsPrior:
+    return GibbsPrior(body, center, scale=scale, shape=space or center.shape, report=report)
 
 
 _PULLBACK = "body operator"
 _PACKED = "rows columns input_shape output_shape"
+_SCANNER = f"{_PACKED} channel_axis"
+_GREY = {"channel_axis": None}
 _CONTOURED = "shape body profile center log_normalizer"
 
 SCHEMA = {
-    "prior.gibbs": Entry("priors.gibbs.GibbsPrior", "body center scale report", build=_gibbs),
+    "prior.gibbs": Entry(
+        "priors.gibbs.GibbsPrior", "body center scale report space", {"space": None}, _gibbs
+    ),
+    "space": Entry("core.space.SignalSpace", "shape channel_axis is_complex"),
     "prior.mixture": Entry(
         "priors.mixture.GibbsMixture", "clusters center report", build=GibbsMixture._of
     ),
@@ -71,6 +77,7 @@ SCHEMA = {
     "verdict": Entry("core.verdict.Verdict", "holds proved reason witness claim"),
     "scale.fixed": Entry("structure.scale.FixedScale", ""),
     "scale.random": Entry("structure.scale.RandomScale", "a b"),
+    "scale.vague": Entry("structure.scale.VagueScale", "a b"),
     "report.fit": Entry(
         "fitting.report.FitReport",
         "family examples dim components converged iterations shrinkage widening held_out "
@@ -84,6 +91,7 @@ SCHEMA = {
         "projection.report.ProjectionReport", "method cross_entropy price_of_convexity"
     ),
     "body.block_norm": Entry("bodies.block_norm.BlockNorm", "blocks"),
+    "body.coupled": Entry("bodies.channels.CoupledBody", "grey space mixing", build=CoupledBody),
     "body.dilate": Entry("bodies.base.Dilate", _PULLBACK),
     "body.ellipsoid": Entry("bodies.linear.Ellipsoid", _PULLBACK),
     "body.experts": Entry("bodies.experts.ExpertsBody", "banks mean_weight shape channel_axis"),
@@ -116,12 +124,15 @@ SCHEMA = {
     "penalty.half_square": Entry("bodies.programs.HalfSquare", "ball"),
     "penalty.spectral": Entry("bodies.programs.SpectralBarrier", "shape"),
     "operator.convolution": Entry(
-        "operators.convolution.Convolution", "kernel transfer input_shape boundary"
+        "operators.convolution.Convolution",
+        "kernel transfer gram_transfer input_shape boundary channel_axis",
+        _GREY | {"gram_transfer": None},
     ),
     "operator.differences": Entry(
         "operators.differences.Differences", "weight mean_weight input_shape by_pixel sign"
     ),
     "operator.downsampling": Entry("operators.sampling.Downsampling", "factors input_shape method"),
+    "operator.fan_beam": Entry("operators.tomography.FanBeam", _SCANNER),
     "operator.filter_bank": Entry(
         "operators.filter_bank.FilterBank", "filters mean_weight input_shape"
     ),
@@ -132,9 +143,11 @@ SCHEMA = {
     ),
     "operator.mask": Entry("operators.sampling.Mask", "kept places"),
     "operator.matrix": Entry("operators.matrix.Matrix", "matrix stacks_complex"),
+    "operator.multi_coil": Entry("operators.coils.MultiCoil", "maps kept places on_complex"),
     "operator.packed": Entry("operators.sparse.Packed", _PACKED),
-    "operator.parallel_beam": Entry("operators.tomography.ParallelBeam", _PACKED),
+    "operator.parallel_beam": Entry("operators.tomography.ParallelBeam", _SCANNER, _GREY),
     "operator.product": Entry("operators.base.Product", "outer inner"),
+    "operator.radon": Entry("operators.tomography.Radon", _SCANNER),
     "operator.running_sum": Entry("operators.differences._RunningSum", "differences"),
     "operator.scaling": Entry("operators.base.Scaling", "factor input_shape on_complex"),
     "operator.shaped_matrix": Entry(
@@ -142,9 +155,13 @@ SCHEMA = {
     ),
     "operator.sparse": Entry("operators.sparse.Sparse", _PACKED),
     "operator.subsampled_fourier": Entry(
-        "operators.sampling.SubsampledFourier", "halves signs places"
+        "operators.sampling.SubsampledFourier",
+        "halves signs places origin channel_axis",
+        _GREY | {"origin": "corner"},
     ),
-    "operator.wavelet": Entry("operators.wavelet.Wavelet", "input_shape name levels"),
+    "operator.wavelet": Entry(
+        "operators.wavelet.Wavelet", "input_shape name levels channel_axis", _GREY
+    ),
     "operator.wavelet_synthesis": Entry("operators.wavelet._Synthesis", "analysis"),
     "packed_rows": Entry("operators.sparse.PackedRows", "values columns owners shape"),
     "source.contoured": Entry("projection.sources.contoured.Contoured", _CONTOURED),
@@ -179,6 +196,7 @@ UNSAVABLE = {
     "Function": "an operator that is a Python function",
     "Callback": "a LinearOperator, which is Python code",
     "FilterBanks": "the filters of a field of experts without their body",
+    "Coupled": "the map of a gauge with channels without its body",
     "Bare": "a log density that is a Python function",
     "CustomProfile": "a profile that is a Python function",
 }

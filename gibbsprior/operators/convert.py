@@ -12,8 +12,8 @@ from gibbsprior.core.checks import (
     numeric_array,
     real_array,
     require_finite,
-    shape_tuple,
 )
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.foreign import from_function, from_linear_operator
 from gibbsprior.operators.matrix import Matrix, invertible, require_full_rank
@@ -41,14 +41,23 @@ def as_operator(A: Any, input_shape: Any = None, name: str = "A") -> Operator:
         >>> gp.operators.as_operator(2, input_shape=(4, 4)).shape
         (16, 16)
     """
-    input_shape = None if input_shape is None else shape_tuple("input_shape", input_shape)
-    operator = _converted(name, A, input_shape)
-    if input_shape is not None and operator.shape[1] != math.prod(input_shape):
+    is_read = isinstance(input_shape, SignalSpace | None)
+    space = input_shape if is_read else SignalSpace.of(input_shape)
+    operator = _converted(name, A, space)
+    if space is None:
+        return operator
+    columns, size = math.prod(operator.input_shape), math.prod(space.shape)
+    if columns != size:
         raise ValueError(
-            f"{name} has shape {operator.shape}, so it acts on {operator.shape[1]} numbers, but "
-            f"the signal has shape {input_shape}. Give it {math.prod(input_shape)} columns."
+            f"{name} has shape {operator.shape}, so it acts on {columns} numbers, but the signal "
+            f"has shape {space.shape}. Give it {size} columns."
         )
-    return operator
+    return operator.complexified() if space.is_complex else operator
+
+
+def shaped_operator(A: Any) -> Any:
+    """``A`` as an operator if it knows the shape of its signals, and otherwise as it is."""
+    return from_linear_operator("A", A) if hasattr(A, "matvec") and hasattr(A, "dims") else A
 
 
 def as_injective(W: Any, name: str = "W") -> Operator:
@@ -70,7 +79,7 @@ def as_injective(W: Any, name: str = "W") -> Operator:
     return operator
 
 
-def _converted(name: str, A: Any, input_shape: tuple[int, ...] | None) -> Operator:
+def _converted(name: str, A: Any, space: SignalSpace | None) -> Operator:
     if isinstance(A, Operator):
         return A
     if sparse.issparse(A):
@@ -78,9 +87,9 @@ def _converted(name: str, A: Any, input_shape: tuple[int, ...] | None) -> Operat
     if hasattr(A, "matvec"):
         return from_linear_operator(name, A)
     if callable(A):
-        return from_function(name, A, input_shape)
-    if input_shape is not None and (isinstance(A, numbers.Number) or getattr(A, "ndim", 1) == 0):
-        return Scaling(real_array(name, A), input_shape)
+        return from_function(name, A, space)
+    if space is not None and (isinstance(A, numbers.Number) or getattr(A, "ndim", 1) == 0):
+        return Scaling(real_array(name, A), space.shape)
     return _from_array(name, A)
 
 

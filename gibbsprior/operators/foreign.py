@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.core.precision import Array, in_float64
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.operators.base import Operator, Rows
 from gibbsprior.operators.detach import call_detached
 from gibbsprior.operators.matrix import ShapedMatrix
@@ -47,10 +47,22 @@ class _Foreign(Operator):
 
 
 class Function(_Foreign):
-    """A linear JAX function of one signal."""
+    """A JAX function of one signal, which is linear over the real numbers."""
+
+    on_complex: bool = eqx.field(static=True)
+
+    @property
+    def takes_complex(self) -> bool:
+        return self.on_complex
+
+    def complexified(self) -> Operator:
+        # It may take a conjugate or a real part, so it must see the complex signal itself.
+        space = SignalSpace(self.input_shape, is_complex=True)
+        return self if self.on_complex else from_function("A", self.code.target, space)
 
     def apply(self, x: Array) -> Array:
-        y = call_detached(self.code.target, x.reshape(self.input_shape))
+        signal = SignalSpace(self.input_shape, is_complex=self.on_complex).unflatten(x)
+        y = call_detached(self.code.target, signal)
         return _stacked(y, self.is_complex).astype(x.dtype)
 
     def adjoint(self, y: Array) -> Array:
@@ -155,14 +167,15 @@ def _require_adjoint(name: str, x: np.ndarray, images: np.ndarray, adjoint: Any)
 
 
 @in_float64
-def from_function(name: str, function: Any, shape: tuple[int, ...] | None) -> Function:
-    """A JAX function of signals of ``shape``, once it has passed as linear."""
-    if shape is None:
+def from_function(name: str, function: Any, space: SignalSpace | None) -> Function:
+    """A JAX function of these signals, once it has passed as linear."""
+    if space is None:
         raise TypeError(
             f"{name} is a function, so the shape of its signals is needed. Give "
             "gp.operators.as_operator(function, input_shape)."
         )
-    probes = _probes(math.prod(shape))
+    probes = _probes(space.dim)
+    kind = "complex128" if space.is_complex else "float64"
 
     # A new function each time, so that no cache can hide a change in what it refers to.
     def measure(x: Array) -> Array:
@@ -170,16 +183,17 @@ def from_function(name: str, function: Any, shape: tuple[int, ...] | None) -> Fu
 
     try:
         with jax.core.eval_context():
-            images = np.stack([call_detached(measure, probe.reshape(shape)) for probe in probes])
+            images = np.stack([call_detached(measure, x) for x in space.unflatten(probes)])
     except (TypeError, ValueError, IndexError) as error:
         raise TypeError(
-            f"{name} must be a JAX function from a float64 signal of shape {shape} to one array, "
-            f"but raised {type(error).__name__}: {error}\nWrite it with jax.numpy, or wrap NumPy "
-            "code in a scipy.sparse.linalg.LinearOperator."
+            f"{name} must be a JAX function from a {kind} signal of shape {space.shape} to one "
+            f"array, but raised {type(error).__name__}: {error}\nWrite it with jax.numpy, or wrap "
+            "NumPy code in a scipy.sparse.linalg.LinearOperator."
         ) from error
     _require_linear(name, images)
     code = _Code(measure, _digest(images))
-    operator = Function(code, shape, images.shape[1:] or (1,), np.iscomplexobj(images))
+    output = images.shape[1:] or (1,), np.iscomplexobj(images)
+    operator = Function(code, space.shape, *output, space.is_complex)
     stacked = np.stack([_stacked(np.asarray(image), operator.is_complex) for image in images[1:3]])
     with jax.core.eval_context():
         _require_adjoint(name, probes[1:3], stacked, operator.adjoint_rows)

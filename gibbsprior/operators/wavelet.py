@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 import pywt
 
-from gibbsprior.core.checks import integer, shape_tuple
+from gibbsprior.core.checks import integer
 from gibbsprior.core.precision import Array
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.operators.base import Operator, Rows
 
 _FAMILIES = ("haar", "db", "sym", "coif")
@@ -32,6 +33,8 @@ class Wavelet(Operator):
         shape: The shape of the signal.
         name: A PyWavelets name of the Haar, Daubechies, symlet or coiflet families.
         levels: How many. By default up to 4, leaving at least 4 samples along each axis.
+        channel_axis: The axis of ``shape`` that holds channels. The output then has a column for
+            each if that axis is the last, and otherwise a row.
 
     Example:
         >>> gp.operators.Wavelet(4, "haar", levels=2)(np.ones(4))
@@ -41,16 +44,25 @@ class Wavelet(Operator):
     input_shape: tuple[int, ...] = eqx.field(static=True)
     name: str = eqx.field(static=True)
     levels: int = eqx.field(static=True)
+    channel_axis: int | None = eqx.field(static=True)
 
-    def __init__(self, shape: Any, name: str = "db2", levels: int | None = None) -> None:
-        self.input_shape = shape_tuple("shape", shape)
+    def __init__(
+        self,
+        shape: Any,
+        name: str = "db2",
+        levels: int | None = None,
+        *,
+        channel_axis: int | None = None,
+    ) -> None:
+        space = SignalSpace.of(shape, channel_axis)
+        self.input_shape, self.channel_axis = space.shape, space.channel_axis
         if not any(name in pywt.wavelist(family) for family in _FAMILIES):
             raise ValueError(
                 'name must be that of an orthogonal wavelet, such as "haar", "db2", "sym4" or '
                 f'"coif1", but got {name!r}.'
             )
         self.name = name
-        most = min(self.input_shape).bit_length() - 1
+        most = min(space.grid).bit_length() - 1
         self.levels = min(max(most - 2, 1), 4) if levels is None else integer("levels", levels)
         if self.levels > most:
             raise ValueError(
@@ -59,13 +71,24 @@ class Wavelet(Operator):
             )
 
     @property
+    def _signals(self) -> SignalSpace:
+        return SignalSpace(self.input_shape, self.channel_axis)
+
+    @property
+    def _coefficients(self) -> SignalSpace:
+        size, signals = math.prod(self._signals.grid), self._signals
+        if self.channel_axis in (None, len(signals.grid)):
+            return signals.with_grid((size,))
+        return SignalSpace((signals.channels, size), 0)
+
+    @property
     def output_shape(self) -> tuple[int, ...]:
-        return (math.prod(self.input_shape),)
+        return self._coefficients.shape
 
     @property
     def _band_shapes(self) -> list[tuple[int, ...]]:
         """The shape of each band, in the order of the output."""
-        shape, details = self.input_shape, list[tuple[int, ...]]()
+        shape, details = self._signals.grid, list[tuple[int, ...]]()
         for _ in range(self.levels):
             shape, *finer = itertools.product(*((n - n // 2, n // 2) for n in shape))
             details = finer + details
@@ -77,9 +100,9 @@ class Wavelet(Operator):
         return np.prod(self._band_shapes, axis=1)
 
     def apply_rows(self, x: Rows) -> Rows:
-        batch, axes = x.shape[:-1], range(-len(self.input_shape), 0)
+        coarse: Array = self._signals.planes(x)
+        batch, axes = coarse.shape[: x.ndim], range(x.ndim - coarse.ndim, 0)
         details = list[Array]()
-        coarse: Array = x.reshape(batch + self.input_shape)
         for _ in range(self.levels):
             for axis in axes:
                 coarse = self._along(self._split, coarse, axis)
@@ -89,10 +112,11 @@ class Wavelet(Operator):
             details = finer + details
         bands = zip((coarse, *details), self.band_sizes, strict=True)
         flat = [band.reshape(*batch, size) for band, size in bands]
-        return coarse.__array_namespace__().concat(flat, axis=-1)
+        return self._coefficients.from_planes(coarse.__array_namespace__().concat(flat, axis=-1))
 
     def adjoint_rows(self, y: Rows) -> Rows:
-        xp, batch, rank = y.__array_namespace__(), y.shape[:-1], len(self.input_shape)
+        y = self._coefficients.planes(y)
+        xp, batch, rank = y.__array_namespace__(), y.shape[:-1], len(self._signals.grid)
         parts = zip(xp.split(y, self.band_sizes.cumsum()[:-1], -1), self._band_shapes, strict=True)
         bands = [part.reshape(batch + shape) for part, shape in parts]
         while len(bands) > 1:
@@ -103,7 +127,7 @@ class Wavelet(Operator):
             for axis in range(-rank, 0):
                 coarse = self._along(self._merge, coarse, axis)
             bands = [coarse, *finer]
-        return xp.reshape(bands[0], y.shape)
+        return self._signals.from_planes(bands[0])
 
     apply, adjoint = apply_rows, adjoint_rows
 

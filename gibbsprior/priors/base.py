@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from functools import cached_property
 from typing import Any, Self
 
@@ -13,9 +12,10 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.batch_util import promote_batch_shape
 
-from gibbsprior.core.checks import real_array, shape_tuple
+from gibbsprior.core.checks import shape_tuple
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array, to_jax
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.priors.whitening import Whitened
 
@@ -24,17 +24,30 @@ class Prior(Distribution):
     """The calls that ``GibbsPrior`` and ``GibbsMixture`` share."""
 
     pytree_data_fields: tuple[str, ...] = ("center", "_whitened")
+    pytree_aux_fields: tuple[str, ...] = ("space",)
 
     report: Any = None
 
-    def __init__(self, center: np.ndarray, report: Any, validate_args: bool | None) -> None:
+    def __init__(
+        self,
+        center: np.ndarray,
+        report: Any,
+        validate_args: bool | None,
+        space: SignalSpace | None = None,
+    ) -> None:
         self.center, self.report = center, report
+        self.space = space or SignalSpace(center.shape, is_complex=np.iscomplexobj(center))
         super().__init__(event_shape=center.shape, validate_args=validate_args)
 
     @property
     def dim(self) -> int:
-        """The number of entries in a signal."""
-        return math.prod(self.event_shape)
+        """The number of real unknowns in a signal."""
+        return self.space.dim
+
+    @property
+    def flat_center(self) -> np.ndarray:
+        """The centre, as a flat real vector."""
+        return self.space.flatten(self.center)
 
     @property
     def has_independent_draws(self) -> bool:
@@ -43,7 +56,8 @@ class Prior(Distribution):
 
     @property
     def support(self) -> constraints.Constraint:
-        return self._whitened or constraints.independent(constraints.real, len(self.event_shape))
+        entry = constraints.complex if self.space.is_complex else constraints.real
+        return self._whitened or constraints.independent(entry, len(self.event_shape))
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         """Draw signals: exactly if ``has_independent_draws``, else each by a Markov chain.
@@ -79,10 +93,10 @@ class Prior(Distribution):
         Example:
             >>> logs = gp.GibbsPrior(gp.LpBall(2, 1)).log_prob(np.zeros((5, 2)))
         """
-        value = jnp.asarray(value, dtype=float)
+        value = jnp.asarray(value, dtype=complex if self.space.is_complex else float)
         if self._lead:
             return _batched_log_prob(self, value)
-        return self._log_prob(jnp.subtract(self.flatten(value), to_jax(self.center).ravel()))
+        return self._log_prob(jnp.subtract(self.space.flatten(value), to_jax(self.flat_center)))
 
     def log_density(self, signals: Any) -> np.ndarray:
         """``log_prob`` in NumPy float64 whatever JAX's precision.
@@ -121,25 +135,6 @@ class Prior(Distribution):
         """A prior whose ``log_prob`` leaves out any constant that would have to be estimated."""
         return self
 
-    def flatten(self, signals: Array) -> Array:
-        """Lay signals out as the body takes them, refusing any other shape.
-
-        Args:
-            signals: Of shape (..., *signal shape).
-
-        Returns:
-            Flat vectors, of shape (..., dim).
-
-        Example:
-            >>> flat = gp.GibbsPrior(gp.TotalVariation((4, 4))).flatten(np.ones((5, 4, 4)))
-        """
-        shape, rank = signals.shape, len(self.event_shape)
-        if shape[-rank:] != self.event_shape:
-            raise ValueError(
-                f"This prior describes signals of shape {self.event_shape}, but got shape {shape}."
-            )
-        return signals.reshape(*shape[:-rank], self.dim)
-
     def tree_flatten(self) -> Any:
         self.__dict__["_whitened"] = self._whitened
         return super().tree_flatten()
@@ -156,12 +151,12 @@ class Prior(Distribution):
         raise NotImplementedError
 
     def _offsets(self, signals: Any) -> np.ndarray:
-        return self.flatten(real_array("signals", signals)) - self.center.ravel()
+        return self.space.read("signals", signals) - self.flat_center
 
     @cached_property
     def _whitened(self) -> Whitened | None:
         # NumPyro takes a support to be constant, so a prior built inside a model must not whiten.
-        if self.report is None or self.dim > DENSE_LIMIT:
+        if self.report is None or self.dim > DENSE_LIMIT or self.space.is_complex:
             return None
         with jax.core.eval_context():
             return Whitened.of(self.center.ravel(), self._spread(), self.event_shape)

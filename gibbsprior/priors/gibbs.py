@@ -14,9 +14,10 @@ import numpy as np
 
 from gibbsprior.bodies.base import StarBody, draws_of, require_body
 from gibbsprior.bodies.resemblance import similar_ellipsoid
-from gibbsprior.core.checks import real_array, shape_tuple
+from gibbsprior.core.checks import finite_array, real_array, shape_tuple
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array, to_jax
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.priors.base import Prior
 from gibbsprior.priors.volume import EstimatedVolume, left_out
 from gibbsprior.structure.scale import FixedScale, ScaleLaw
@@ -27,7 +28,8 @@ class GibbsPrior(Prior):
 
     Args:
         body: K, which takes signals flattened by rows.
-        center: A signal or one number. None is the origin.
+        center: A signal or one number. None is the origin. If it is complex, so are the signals,
+            and K takes their real parts and then their imaginary parts.
         shape: The shape of a signal. By default it is the centre's, or flat.
         scale: A ``RandomScale`` to mix the density over the dilates of K.
         report: How the prior was obtained; ``fit`` and ``project`` set it.
@@ -48,30 +50,32 @@ class GibbsPrior(Prior):
         body: StarBody,
         center: Any = None,
         *,
-        shape: int | tuple[int, ...] | None = None,
+        shape: int | tuple[int, ...] | SignalSpace | None = None,
         scale: ScaleLaw | None = None,
         report: Any = None,
         validate_args: bool | None = None,
     ) -> None:
         self.body = require_body(body)
-        center = real_array("center", 0.0 if center is None else center)
-        if shape is None:
-            shape = center.shape if center.ndim > 1 else body.signal_shape
-        shape = shape_tuple("shape", shape)
-        if math.prod(shape) != body.dim:
+        center = finite_array("center", 0.0 if center is None else center)
+        space = _space_of(body, center, shape)
+        if space.dim != body.dim:
             raise ValueError(
-                f"A body in {body.dim} dimensions cannot have signals of shape {shape}."
+                f"A body in {body.dim} dimensions cannot have {'complex ' * space.is_complex}"
+                f"signals of shape {space.shape}."
             )
-        if center.shape not in {(), shape, (body.dim,)}:
+        if center.shape == (body.dim,) and not np.iscomplexobj(center):
+            center = space.unflatten(center)
+        if center.shape not in {(), space.shape}:
             raise ValueError(
-                f"center must be one number or have shape {shape}, not {center.shape}."
+                f"center must be one number or have shape {space.shape}, not {center.shape}."
             )
-        center = center.reshape(shape) if center.ndim else center + np.zeros(shape)
+        center = center if space.is_complex else real_array("center", center)
+        center = center + np.zeros(space.shape, complex if space.is_complex else float)
         if not isinstance(scale, ScaleLaw | None):
             raise TypeError(f"scale must be None or RandomScale(a, b), but got {scale!r}.")
         self.scale = FixedScale() if scale is None else scale
         self._volume = EstimatedVolume(body) if body.closed_log_volume() is None else None
-        super().__init__(center, report, validate_args)
+        super().__init__(center, report, validate_args, space)
 
     @property
     def has_independent_draws(self) -> bool:
@@ -124,9 +128,11 @@ class GibbsPrior(Prior):
         if shape == self.event_shape:
             return self
         body = self.body.resized(shape)
-        if np.ptp(self.center) > 0:
-            raise ValueError("Only a prior whose center is one constant can be resized.")
-        return GibbsPrior(body, self.center.flat[0], shape=shape, scale=self.scale)
+        levels = self.space.planes(self.flat_center).reshape(self.space.plane_count, -1)
+        if np.ptp(levels, axis=1).any():
+            raise ValueError("Only a prior whose center is one constant in space can be resized.")
+        center = body.space.from_planes(np.multiply.outer(levels[:, 0], np.ones(body.space.grid)))
+        return GibbsPrior(body, center, shape=body.space, scale=self.scale)
 
     def without_estimated_volume(self) -> GibbsPrior:
         """Skip a constant that MCMC does not need.
@@ -145,7 +151,8 @@ class GibbsPrior(Prior):
     def _draw(self, key: Array, sample_shape: tuple[int, ...]) -> jax.Array:
         body_key, scale_key = jax.random.split(key) if self.scale.is_random else (key, key)
         points = draws_of(self.body, body_key, math.prod(sample_shape))
-        return _placed(points, *to_jax((self.center, self.scale)), scale_key, sample_shape)
+        placed = _placed(points, *to_jax((self.flat_center, self.scale)), scale_key)
+        return self.space.unflatten(placed.reshape(*sample_shape, self.dim))
 
     def _log_prob(self, offsets: jax.Array) -> jax.Array:
         log_volume = (
@@ -161,12 +168,23 @@ class GibbsPrior(Prior):
 
     def __repr__(self) -> str:
         scale = f"{self.scale!r}" if self.scale.is_random else "fixed scale"
-        return f"GibbsPrior({type(self.body).__name__}, shape={self.event_shape}, {scale})"
+        axis, name = self.space.channel_axis, type(self.body).__name__
+        kind = f", channel_axis={axis}" * (axis is not None) + ", complex" * self.space.is_complex
+        return f"GibbsPrior({name}, shape={self.event_shape}{kind}, {scale})"
+
+
+def _space_of(body: StarBody, center: Array, shape: Any) -> SignalSpace:
+    """The body's own space, unless the shape or the centre asks for another."""
+    if isinstance(shape, SignalSpace):
+        return shape
+    is_complex = np.iscomplexobj(center)
+    if shape is None:
+        shape = center.shape if center.ndim > (not is_complex) else body.space.shape
+    space = SignalSpace.of(shape, is_complex=is_complex)
+    is_own = space.shape == body.space.shape and (body.space.is_complex or not is_complex)
+    return body.space if is_own else space
 
 
 @eqx.filter_jit
-def _placed(
-    points: Array, center: Array, scale: ScaleLaw, key: Array, sample_shape: tuple[int, ...]
-) -> jax.Array:
-    points *= scale.draw(key, jnp.zeros((len(points), 1)))
-    return jnp.add(center, points.reshape(sample_shape + center.shape))
+def _placed(points: Array, center: Array, scale: ScaleLaw, key: Array) -> jax.Array:
+    return jnp.add(center, points * scale.draw(key, jnp.zeros((len(points), 1))))

@@ -48,7 +48,7 @@ def kl_divergence(P: Any, prior: Prior, *, dim: Any = None, seed: int = 0) -> Es
         return Estimate(math.inf, 0.0, "infinite, as P has no finite mean")
     entropy, mean_gauge = source.entropy(), None
     if entropy is not None and isinstance(prior, GibbsPrior) and not scale.is_random:
-        mean_gauge = source.closed_cross_gauge(prior.body, prior.center.ravel())
+        mean_gauge = source.closed_cross_gauge(prior.body, prior.flat_center)
     if entropy is None or mean_gauge is None:
         unnormalised = _mean_log_ratio(source, prior, seed)
     else:

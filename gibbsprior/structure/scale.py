@@ -115,3 +115,13 @@ class RandomScale(ScaleLaw):
 
     def __repr__(self) -> str:
         return f"RandomScale(a={self.a}, b={self.b})"
+
+
+class VagueScale(RandomScale):
+    """A scale whose logarithm is nearly uniform above b, so that no units are preferred.
+
+    A posterior sets b to the gauge of the faintest feature that its instrument can detect.
+    """
+
+    def __init__(self, a: float | Array = 0.01, b: float | Array = 1e-30) -> None:
+        super().__init__(a, b)

@@ -49,7 +49,7 @@ def test_exact_draws_agree_with_nuts_on_the_model_in_20_dimensions(rng, x64):
 @pytest.mark.parametrize("scale", [None, gp.RandomScale(2, 1)])
 def test_the_fourier_path_matches_the_dense_one(scale, rng):
     shape = (6, 5)
-    A = gp.operators.Convolution(rng.random((3, 2)), shape)
+    A = gp.operators.Convolution(rng.random((3, 2)), shape, "periodic")
     body = gp.fit(rng.normal(size=(20, *shape)).cumsum(axis=1), "stationary").body
     W = body.structure().operator.dense()
     y = rng.normal(size=(2, *shape))

@@ -132,7 +132,7 @@ def test_virial_identity_for_tempering():
 @pytest.mark.parametrize("body", ["total variation", "wavelet", "ellipsoid"])
 def test_matrix_free_gibbs_satisfies_the_virial_identity(body, rng):
     shape = (24, 24)
-    blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.0, ndim=2), shape)
+    blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.0, ndim=2), shape, "periodic")
     A = blur if body == "total variation" else gp.operators.Mask(rng.random(shape) < 0.6) @ blur
     prior = gp.GibbsPrior(
         {

@@ -145,7 +145,7 @@ def test_large_maps_are_checked_for_a_null_space_without_their_matrix(monkeypatc
     units = sparse.diags(np.geomspace(1e-8, 1e8, side**2))
     completed = sparse.vstack([gradient, np.ones((1, side**2))])
     assert as_injective(completed @ units).shape == completed.shape
-    for deficient in (gradient, gradient @ units, op.Convolution([1.0, 1], 4096)):
+    for deficient in (gradient, gradient @ units, op.Convolution([1.0, 1], 4096, "periodic")):
         with pytest.raises(ValueError, match="seminorm"):
             as_injective(deficient)
 

@@ -23,7 +23,7 @@ def kernel_of(body, A):
     [
         (gp.TotalVariation(203, weight=3.0), blur(203)),
         (gp.LpBall(210, 1), blur(210)[::3]),
-        (gp.TotalVariation(410), gp.operators.Convolution([1.0, 2.0, 1.5], (410,))),
+        (gp.TotalVariation(410), gp.operators.Convolution([1.0, 2.0, 1.5], (410,), "periodic")),
     ],
     ids=["a wide row", "few measurements", "periodic"],
 )

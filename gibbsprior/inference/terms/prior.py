@@ -9,6 +9,7 @@ import equinox as eqx
 import numpy as np
 
 from gibbsprior.bodies.base import StarBody
+from gibbsprior.bodies.channels import CoupledBody
 from gibbsprior.bodies.image import ImageBody
 from gibbsprior.bodies.resemblance import similar_ellipsoid
 from gibbsprior.bodies.stationary import StationaryBody
@@ -120,7 +121,7 @@ class GibbsTerm(PriorTerm):
     @staticmethod
     def of(prior: GibbsPrior) -> "GibbsTerm":
         usual = usual_gauges(prior, [prior.scale])
-        return GibbsTerm(prior.center.ravel(), prior.scale, prior.body, usual)
+        return GibbsTerm(prior.flat_center, prior.scale, prior.body, usual)
 
     @property
     def usual_gauges(self) -> tuple[float, float]:
@@ -129,7 +130,8 @@ class GibbsTerm(PriorTerm):
     @property
     def expects_smoothness(self) -> bool:
         # Bodies with a square transform learn a spectrum, which may well be white.
-        return isinstance(self.body, ImageBody) and not isinstance(self.body, _SPECTRAL)
+        body = self.body.grey if isinstance(self.body, CoupledBody) else self.body
+        return isinstance(body, ImageBody) and not isinstance(body, _SPECTRAL)
 
     def point_gauge(self, offset: Array) -> Array:
         return self.body.point_gauge(offset)
