@@ -108,23 +108,58 @@ def match(
 def align(name: str, value: Any, wanted: Axes, owner: str) -> tuple[Any, Axes]:
     """``value`` with its last axes laid out as ``owner``'s, and the axes that it then has.
 
-    Axes are paired by name where they have the same names, and otherwise by position. Whatever
-    has no labels is returned as it is.
+    The axes of a DataArray are paired by name where they have the same names, and all others by
+    position. Whatever has no labels is returned as it is.
     """
     axes = axes_of(value)
     if not axes:
         return value, ()
-    array = np.asarray(value)
-    if array.dtype == object and hasattr(value, "isna"):
-        array = value.to_numpy(na_value=np.nan)  # pandas's own mark of a missing number.
+    order = _axis_order(axes, wanted, owner, name) if hasattr(value, "dims") else range(len(axes))
+    array, axes = unlabelled(value).transpose(*order), tuple(axes[place] for place in order)
+    return rearranged(name, array, axes, wanted, owner)
+
+
+def rearranged(
+    name: str, array: np.ndarray, axes: Axes, wanted: Axes, owner: str
+) -> tuple[np.ndarray, Axes]:
+    """``align`` for an array whose axes are known, and are paired by position."""
     if len(axes) < len(wanted):
         wanted = (flattened(wanted),) if len(axes) == 1 else ()
-    order = _axis_order(axes, wanted, owner, name)
-    array, found = array.transpose(order), [axes[place] for place in order]
+    found = list(axes)
     for place, ours in enumerate(wanted, len(axes) - len(wanted)):
         index, found[place] = _join(ours, found[place], owner, name)
         array = array[(slice(None),) * place + (index,)]
     return array, tuple(found)
+
+
+def unlabelled(value: Any) -> np.ndarray:
+    """The array in a labelled value, with NaN for pandas's own mark of a missing number."""
+    array = np.asarray(value)
+    if array.dtype == object and hasattr(value, "isna"):
+        return np.array(np.where(np.asarray(value.isna()), np.nan, array).tolist())
+    return array
+
+
+def shared_axes(name: str, each: Sequence[Axes]) -> Axes:
+    """The axes of several things, which must agree wherever they have labels."""
+    known = [axes for axes in each if axes]
+    for axes in known[1:]:
+        for ours, theirs in zip(known[0], axes, strict=False):
+            _join(ours, theirs, "the first", f"one of {name.lower()}")
+            if is_reordered(ours, theirs):
+                raise ValueError(
+                    f"{name} have the same labels in different orders. Fit them to examples whose "
+                    "columns are in one order."
+                )
+    return known[0] if known else ()
+
+
+def is_reordered(ours: Axis, theirs: Axis) -> bool:
+    """Whether two axes have the same labels in different orders."""
+    if ours.labels is None or theirs.labels is None or "count" in (ours.kind, theirs.kind):
+        return False
+    index = _places(ours.labels, theirs.labels)
+    return isinstance(index, np.ndarray) and bool((np.diff(index) != 1).any())
 
 
 def _join(ours: Axis, theirs: Axis, owner: str, name: str) -> tuple[np.ndarray | slice, Axis]:
@@ -148,7 +183,7 @@ def _axis_order(axes: Axes, wanted: Axes, owner: str, name: str) -> list[int]:
     moves = {
         place: names.index(axis.name)
         for place, axis in enumerate(wanted, first)
-        if axis.name is not None and names.count(axis.name) == 1
+        if axis.name is not None and axis.name in names and first >= 0
     }
     if len(set(moves.values())) < len(moves):
         raise ValueError(f"Two axes of {owner} have one name, so {name} cannot be matched by it.")

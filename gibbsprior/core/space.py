@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from gibbsprior.core.checks import finite_array, integer, real_array, shape_tuple
+from gibbsprior.core.labels import Axes, Axis, align
 from gibbsprior.core.precision import AnyArray
 
 
@@ -22,11 +23,14 @@ class SignalSpace:
         shape: The shape of a signal, with its channel axis.
         channel_axis: The axis that is not space, counted from 0, or None.
         is_complex: Whether the entries are complex.
+        axes: The name and labels of each axis of a signal, if any are known. Spaces are equal
+            whatever these are, so that other labels compile nothing new.
     """
 
     shape: tuple[int, ...]
     channel_axis: int | None = None
     is_complex: bool = False
+    axes: Axes = field(default=(), compare=False, repr=False)
 
     @staticmethod
     def of(shape: Any, channel_axis: Any = None, is_complex: Any = False) -> SignalSpace:
@@ -74,16 +78,26 @@ class SignalSpace:
         """The number of planes."""
         return self.channels * (1 + self.is_complex)
 
+    @property
+    def unplaced_axes(self) -> Axes:
+        """The axes without the labels of places, for a prior that is the same everywhere."""
+        return tuple(a if i == self.channel_axis else Axis(a.name) for i, a in enumerate(self.axes))
+
     def with_grid(self, grid: tuple[int, ...]) -> SignalSpace:
         """The same channels over other spatial axes. Channels that were last stay last."""
         if self.channel_axis is None:
-            return replace(self, shape=grid)
+            return SignalSpace(grid, None, self.is_complex)
         is_last = self.channel_axis == len(self.grid)
         axis = len(grid) if is_last else min(self.channel_axis, len(grid))
-        return replace(self, shape=(*grid[:axis], self.channels, *grid[axis:]), channel_axis=axis)
+        return SignalSpace((*grid[:axis], self.channels, *grid[axis:]), axis, self.is_complex)
+
+    def aligned(self, name: str, signals: Any) -> Any:
+        """A user's signals in this space's order, if they have labels."""
+        return align(name, signals, self.axes, "the prior")[0]
 
     def read(self, name: str, signals: Any) -> np.ndarray:
         """A user's signals as finite flat vectors."""
+        signals = self.aligned(name, signals)
         return self.flatten((finite_array if self.is_complex else real_array)(name, signals))
 
     def flatten(self, signals: AnyArray) -> AnyArray:

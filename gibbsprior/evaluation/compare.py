@@ -13,12 +13,14 @@ import pandas as pd
 from gibbsprior.core.checks import finite_array, integer, probability
 from gibbsprior.core.errors import SamplingWarning, warn
 from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.labels import align, shared_axes
 from gibbsprior.core.precision import in_float64
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.evaluation.scores import Scores, score
 from gibbsprior.inference.box import Box, read_bounds
 from gibbsprior.inference.concavity import log_concavity
 from gibbsprior.inference.forward import measured, read_forward
+from gibbsprior.inference.labels import Labels
 from gibbsprior.inference.measurements import as_given
 from gibbsprior.inference.mode import find_modes
 from gibbsprior.inference.run import Run, begin
@@ -98,6 +100,9 @@ def compare(
             f'priors must be a dict such as {{"name": prior}}, but got {type(priors).__name__} '
             "with no named prior."
         )
+    own = [prior.space.axes for prior in priors.values() if isinstance(prior, Prior)]
+    known = shared_axes("The priors", own)
+    signals, axes = align("signals", signals, known, "the prior")
     signals = finite_array("signals", signals)
     if signals.ndim < 2 or not signals.size:
         raise ValueError(
@@ -110,6 +115,8 @@ def compare(
     )
     level, space = probability("level", level), SignalSpace(signals.shape[1:], None, is_complex)
     truths = space.flatten(signals)
+    labels, A = Labels.of(axes[1:] or known, len(space.shape), A)
+    noise, bounds, baseline = labels.noise(noise), labels.bounds(bounds), labels.baseline(baseline)
     operator = read_forward(A, space, lambda: truths[0])
     rng = np.random.default_rng([integer("seed", seed, 0), 2**32])
     simulated = flat_noise(noise, operator, space).simulate(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gibbsprior.core.checks import integer
+from gibbsprior.core.labels import axes_of
 from gibbsprior.core.precision import in_float64
 from gibbsprior.core.seeds import key_of
 from gibbsprior.fitting.fit import fit
@@ -73,7 +74,7 @@ class GibbsEstimator(DensityMixin, BaseEstimator):
         """Learn the prior from the examples along the first axis of X. ``y`` is ignored."""
         options = self.get_params(deep=False)
         seed = _seed(options.pop("random_state"))
-        X = validate_data(self, X, allow_nd=True)
+        X = self._validated(X, reset=True)
         self.prior_ = fit(X, **options, seed=seed, weights=sample_weight)
         self.report_ = self.prior_.report
         return self
@@ -81,7 +82,7 @@ class GibbsEstimator(DensityMixin, BaseEstimator):
     def score_samples(self, X: Any) -> np.ndarray:
         """The normalised log density of each example."""
         check_is_fitted(self)
-        return self.prior_.log_density(validate_data(self, X, allow_nd=True, reset=False))
+        return self.prior_.log_density(self._validated(X, reset=False))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log density, in nats per example."""
@@ -93,6 +94,11 @@ class GibbsEstimator(DensityMixin, BaseEstimator):
         check_is_fitted(self)
         key = key_of(_seed(self.random_state if random_state is None else random_state))
         return np.array(self.prior_.sample(key, (integer("n_samples", n_samples),)))
+
+    def _validated(self, X: Any, reset: bool) -> Any:
+        """X after scikit-learn's checks, and still with any labels, which the prior matches."""
+        array = validate_data(self, X, allow_nd=True, reset=reset)
+        return X if axes_of(X) else array
 
 
 def _seed(random_state: Any) -> int:

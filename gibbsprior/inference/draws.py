@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from gibbsprior.core.checks import require_memory
+from gibbsprior.core.labels import Axis
 from gibbsprior.inference import arviz_compat
 from gibbsprior.inference.check import measure_stack, warn_of_misfit
 from gibbsprior.inference.diagnostics import Diagnosis, diagnose
+from gibbsprior.inference.labels import dataset
 from gibbsprior.inference.origin import Origin, digest
 from gibbsprior.inference.patience import Patience
 from gibbsprior.inference.routes.table import choose_sampler
@@ -153,7 +155,8 @@ def sample(
             name: (("chain", "stack", *_axes(name, a.shape[2:])), a)
             for name, a in run.state.items()
         }
-    result = arviz_compat.container({n: _dataset(g, attributes) for n, g in groups.items()})
+    known = _known_axes(stack)
+    result = arviz_compat.container({n: dataset(g, known, attributes) for n, g in groups.items()})
     result.attrs.update(attributes)
     return result
 
@@ -236,8 +239,12 @@ def _axes(name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(f"{name}_dim_{axis}" for axis in range(len(shape)))
 
 
-def _dataset(group: Group, attributes: dict[str, Any]) -> Any:
-    import xarray
-
-    sizes = {axis: n for axes, a in group.values() for axis, n in zip(axes, a.shape, strict=True)}
-    return xarray.Dataset(group, {axis: np.arange(n) for axis, n in sizes.items()}, attributes)
+def _known_axes(stack: Stack) -> dict[str, Axis]:
+    """The labelled axes, by the names that they have if unlabelled."""
+    labels, parts = stack.labels, (Axis(),) * (stack.measurements.parts - 1)
+    measurement = parts + labels.measurement
+    each = {"x": labels.signal}
+    if len(measurement) == len(stack.measurements.shape):
+        each |= {"y": measurement, "outlier": measurement}
+    known = {f"{name}_dim_{i}": axis for name, axes in each.items() for i, axis in enumerate(axes)}
+    return known | {"stack": labels.stack}

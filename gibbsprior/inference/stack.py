@@ -14,6 +14,7 @@ from gibbsprior.core.space import SignalSpace
 from gibbsprior.inference.baseline import read_baseline
 from gibbsprior.inference.box import Box
 from gibbsprior.inference.forward import Tangent
+from gibbsprior.inference.labels import UNLABELLED, Labels
 from gibbsprior.inference.measurements import Measurements, layouts, read_measurements
 from gibbsprior.inference.noise.base import NoiseModel
 from gibbsprior.inference.noise.gaussian import Gaussian, as_noise
@@ -45,9 +46,13 @@ class Stack:
     Attributes:
         target: The target for a y that misses nothing.
         operator: A, in the user's units. For a ``Forward`` it is a ``Tangent``.
+        labels: Those of the signal, the measurements and the stack. y is put in their order.
     """
 
-    def __init__(self, target: Target, operator: Operator, y: Any) -> None:
+    def __init__(
+        self, target: Target, operator: Operator, y: Any, labels: Labels = UNLABELLED
+    ) -> None:
+        self.labels, y = labels.measuring(y, layouts(operator, target.space.shape))
         self.measurements: Measurements = read_measurements(y, operator, target.space.shape)
         values, self.blocks = self.measurements.values, list[Block]()
         target.data.noise.check(values, target.box)
@@ -72,16 +77,18 @@ class Stack:
         noise: Any,
         box: Box,
         baseline: Any = None,
+        labels: Labels = UNLABELLED,
     ) -> "Stack":
         """The stack for the user's y, noise and baseline."""
         if operator.takes_complex and not space.is_complex:
             raise TypeError("A takes complex signals, but the prior's are real. Use complex=True.")
         if space.is_complex and not box.is_everything:
             raise ValueError("A complex signal has no order, so it cannot have bounds.")
-        observed = np.ones(operator.shape[0], bool)
-        B = read_baseline(baseline, layouts(operator, space.shape), 1 + operator.is_complex)
-        data = data_term(operator, flat_noise(noise, operator, space), observed, B)
-        return Stack(Target(prior, data, space, box), operator, y)
+        observed, shapes = np.ones(operator.shape[0], bool), layouts(operator, space.shape)
+        labels = labels.measuring(y, shapes)[0]
+        B = read_baseline(labels.baseline(baseline), shapes, 1 + operator.is_complex)
+        data = data_term(operator, flat_noise(labels.noise(noise), operator, space), observed, B)
+        return Stack(Target(prior, data, space, box), operator, y, labels)
 
     def __len__(self) -> int:
         return len(self.measurements.values)

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gibbsprior.core.checks import real_array, require_memory
+from gibbsprior.core.labels import Axes
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.inference.check import measure, some_draws, warn_of_misfit
 from gibbsprior.inference.diagnostics import Diagnosis, mixing
+from gibbsprior.inference.labels import dataset
 from gibbsprior.inference.origin import Origin, digest
 from gibbsprior.inference.patience import Patience
 from gibbsprior.inference.run import Run, advance
@@ -21,6 +23,7 @@ from gibbsprior.samplers.chains import Draws
 
 Functions = Mapping[str, Callable[[np.ndarray], Any]]
 
+_ARRAYS = ("mean", "sd", "lower", "upper", "mcse", "ess", "rhat", "unmixed")
 _PILOT_DRAWS = 64
 _WORKING_ENTRIES = 250
 _FIRST_DRAWS, _INDEPENDENT_DRAWS = 250, 1000
@@ -101,6 +104,7 @@ class Summary:
         scale: The posterior mean of a random scale, else None.
         noise: The posterior mean of an unknown noise level, else None.
         of: A ``Summary`` of each function given as ``of=``, and of each unknown besides x.
+        axes: The name and labels of each axis of the arrays; see ``to_xarray``.
 
     >>> summary = post.summarize(of={"total": np.sum})
     >>> summary.mean.shape, bool(summary.of["total"].lower > 0)
@@ -121,7 +125,24 @@ class Summary:
     scale: np.ndarray | None = None
     noise: np.ndarray | None = None
     of: dict[str, "Summary"] = field(default_factory=dict)
+    axes: Axes = ()
     _checkpoint: Checkpoint | None = field(default=None, compare=False)
+
+    def to_xarray(self) -> Any:
+        """The arrays with their labels. Call ``to_dataframe()`` on it for a table.
+
+        Returns:
+            An ``xarray.Dataset``, whose axes are named as those of the draws of x are.
+
+        Example:
+            >>> list(post.summarize().to_xarray())
+            ['mean', 'sd', 'lower', 'upper', 'mcse', 'ess', 'rhat', 'unmixed']
+        """
+        lead = ["stack"] * any(axis.name == "stack" for axis in self.axes[:1])
+        dims = (*lead, *(f"x_dim_{axis}" for axis in range(self.mean.ndim - len(lead))))
+        arrays = {name: (dims, getattr(self, name)) for name in _ARRAYS}
+        attributes = {"level": self.level, "sampler": self.sampler}
+        return dataset(arrays, dict(zip(dims, self.axes, strict=False)), attributes)
 
     def __repr__(self) -> str:
         if self.mean.ndim == 0:
@@ -247,6 +268,8 @@ def _summarize(
         arrays["unmixed"] = unmixed.reshape(arrays["mean"].shape)
         arrays = _as_signals(arrays, space) if name == "x" else arrays
         own: dict[str, Any] = {key: stack.measurements.unstack(a) for key, a in arrays.items()}
+        own["axes"] = (stack.labels.stack,) * stack.measurements.is_stack
+        own["axes"] += stack.labels.signal * (name == "x")
         summaries[name] = Summary(level=level, sampler=run.sampler, draws=run.kept, **own)
     signal, _ = summaries.pop("x"), summaries.pop("lp")
     scale, noise = (summaries[n].mean if n in target.unknowns else None for n in ("scale", "noise"))

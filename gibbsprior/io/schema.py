@@ -65,9 +65,13 @@ SCHEMA = {
     "prior.gibbs": Entry(
         "priors.gibbs.GibbsPrior", "body center scale report space", {"space": None}, _gibbs
     ),
-    "space": Entry("core.space.SignalSpace", "shape channel_axis is_complex"),
+    "space": Entry("core.space.SignalSpace", "shape channel_axis is_complex axes", {"axes": ()}),
+    "space.axis": Entry("core.labels.Axis", "name labels kind"),
     "prior.mixture": Entry(
-        "priors.mixture.GibbsMixture", "clusters center report", build=GibbsMixture._of
+        "priors.mixture.GibbsMixture",
+        "clusters center report space",
+        {"space": None},
+        GibbsMixture._of,
     ),
     "clusters": Entry(
         "structure.mixtures.EllipsoidMixture",

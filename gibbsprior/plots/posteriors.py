@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gibbsprior.core.checks import one_of, probability, real_array
+from gibbsprior.core.labels import Axis, align, axes_of
 from gibbsprior.inference.summary import Summary
 from gibbsprior.plots.axes import axes_or_new
 
@@ -31,7 +33,7 @@ def plot_band(
     Args:
         result: What ``Posterior.sample`` or ``Posterior.summarize`` returned.
         index: Which measurement of a stack.
-        x: The horizontal coordinates.
+        x: The horizontal coordinates. By default they are the signal's labels.
         truth: The true signal, drawn dashed.
         level: The band's probability: 0.9 by default, and fixed for a summary.
         color: The colour of the mean and the band.
@@ -46,13 +48,16 @@ def plot_band(
     """
     found, level = pointwise(result, index, level)
     _require_rank(found["mean"], 1, "plot_band")
-    x = np.arange(len(found["mean"])) if x is None else x
-    ax = axes_or_new(ax)
+    (axis,), ax = _signal_axes(result, 1), axes_or_new(ax)
+    if x is None:
+        x = np.arange(len(found["mean"])) if axis.labels is None else axis.coordinates
+        ax.set_xlabel(axis.name or ax.get_xlabel())
     ax.fill_between(
         x, found["lower"], found["upper"], color=color, alpha=0.3, lw=0, label=f"{level:.0%} band"
     )
     ax.plot(x, found["mean"], color=color, label="posterior mean")
     if truth is not None:
+        truth = align("truth", truth, (axis,), "the posterior")[0]
         ax.plot(x, real_array("truth", truth, 1), "k--", lw=1, label="truth")
     return ax
 
@@ -81,6 +86,11 @@ def plot_map(
     ax = axes_or_new(ax)
     ax.figure.colorbar(ax.imshow(image, cmap=_MAPS[what]), ax=ax, shrink=0.8)
     ax.set(title=f"posterior {what}", xticks=[], yticks=[])
+    for axis, drawn in zip(_signal_axes(result, 2), (ax.yaxis, ax.xaxis), strict=True):
+        drawn.set_label_text(axis.name or "")
+        if axis.kind != "count" and (labels := axis.coordinates) is not None:
+            ticks = np.unique(np.linspace(0, len(labels) - 1, 5).round().astype(int))
+            drawn.set_ticks(ticks, [_tick(label) for label in labels[ticks]])
     return ax
 
 
@@ -102,6 +112,23 @@ def pointwise(
     x = result.posterior["x"].values[:, :, rows]
     lower, upper = np.quantile(x, [(1 - level) / 2, (1 + level) / 2], axis=(0, 1))
     return {"mean": x.mean((0, 1)), "sd": x.std((0, 1)), "lower": lower, "upper": upper}, level
+
+
+def _signal_axes(result: Any, rank: int) -> tuple[Axis, ...]:
+    """The last axes of a result's signal. Those with no labels count their entries."""
+    x = result.to_xarray()["mean"] if isinstance(result, Summary) else result.posterior["x"]
+    return tuple(
+        Axis()
+        if dim.startswith("x_dim_") and axis.labels == tuple(range(x.sizes[dim]))
+        else replace(axis, name=None if dim.startswith("x_dim_") else dim)
+        for dim, axis in zip(x.dims[-rank:], axes_of(x)[-rank:], strict=True)
+    )
+
+
+def _tick(label: Any) -> str:
+    if isinstance(label, np.datetime64):
+        return np.datetime_as_string(label, "auto")
+    return f"{label:g}" if isinstance(label, np.floating) else str(label)
 
 
 def _require_rank(signal: np.ndarray, rank: int, function: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from numpyro.distributions.batch_util import promote_batch_shape
 
 from gibbsprior.core.checks import shape_tuple
 from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.labels import Axes
 from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.gauges.rounding import DENSE_LIMIT
@@ -93,6 +95,7 @@ class Prior(Distribution):
         Example:
             >>> logs = gp.GibbsPrior(gp.LpBall(2, 1)).log_prob(np.zeros((5, 2)))
         """
+        value = self.space.aligned("value", value)
         value = jnp.asarray(value, dtype=complex if self.space.is_complex else float)
         if self._lead:
             return _batched_log_prob(self, value)
@@ -130,6 +133,12 @@ class Prior(Distribution):
         if shape_tuple("shape", shape) != self.event_shape:
             raise ValueError(f"{self!r} cannot be resized to signals of shape {shape}.")
         return self
+
+    def _labelled(self, axes: Axes) -> Self:
+        """The same prior, for signals with these axes."""
+        prior = copy.copy(self)
+        prior.space = replace(self.space, axes=axes)
+        return prior
 
     def without_estimated_volume(self) -> Self:
         """A prior whose ``log_prob`` leaves out any constant that would have to be estimated."""

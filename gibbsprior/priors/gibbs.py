@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -16,6 +17,7 @@ from gibbsprior.bodies.base import StarBody, draws_of, require_body
 from gibbsprior.bodies.resemblance import similar_ellipsoid
 from gibbsprior.core.checks import finite_array, real_array, shape_tuple
 from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.labels import axes_of
 from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.priors.base import Prior
@@ -56,6 +58,7 @@ class GibbsPrior(Prior):
         validate_args: bool | None = None,
     ) -> None:
         self.body = require_body(body)
+        axes = axes_of(center)
         center = finite_array("center", 0.0 if center is None else center)
         space = _space_of(body, center, shape)
         if space.dim != body.dim:
@@ -63,6 +66,8 @@ class GibbsPrior(Prior):
                 f"A body in {body.dim} dimensions cannot have {'complex ' * space.is_complex}"
                 f"signals of shape {space.shape}."
             )
+        if axes and center.shape == space.shape:
+            space = replace(space, axes=axes)
         if center.shape == (body.dim,) and not np.iscomplexobj(center):
             center = space.unflatten(center)
         if center.shape not in {(), space.shape}:
@@ -132,7 +137,8 @@ class GibbsPrior(Prior):
         if np.ptp(levels, axis=1).any():
             raise ValueError("Only a prior whose center is one constant in space can be resized.")
         center = body.space.from_planes(np.multiply.outer(levels[:, 0], np.ones(body.space.grid)))
-        return GibbsPrior(body, center, shape=body.space, scale=self.scale)
+        space = replace(body.space, axes=self.space.unplaced_axes)
+        return GibbsPrior(body, center, shape=space, scale=self.scale)
 
     def without_estimated_volume(self) -> GibbsPrior:
         """Skip a constant that MCMC does not need.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
@@ -15,7 +16,9 @@ from gibbsprior.bodies.linear import Preimage, ellipsoid_whitener
 from gibbsprior.bodies.lp import LpBall
 from gibbsprior.core.checks import is_traced, positive
 from gibbsprior.core.estimate import Estimate
+from gibbsprior.core.labels import shared_axes
 from gibbsprior.core.precision import Array, to_jax
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.priors.base import Prior
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.structure.mixtures import EllipsoidMixture
@@ -60,14 +63,22 @@ class GibbsMixture(Prior):
         self.clusters = EllipsoidMixture(
             np.log(weights), centers - center, whiteners, determinants, scale
         )
-        super().__init__(center.reshape(parts[0].event_shape), report, validate_args)
+        space = replace(
+            parts[0].space, axes=shared_axes("The parts", [p.space.axes for p in parts])
+        )
+        super().__init__(center.reshape(space.shape), report, validate_args, space)
 
     @staticmethod
-    def _of(clusters: EllipsoidMixture, center: np.ndarray, report: Any) -> GibbsMixture:
+    def _of(
+        clusters: EllipsoidMixture,
+        center: np.ndarray,
+        report: Any,
+        space: SignalSpace | None = None,
+    ) -> GibbsMixture:
         """The mixture that has these very arrays."""
         mixture = object.__new__(GibbsMixture)
         mixture.clusters = clusters
-        Prior.__init__(mixture, center, report, None)
+        Prior.__init__(mixture, center, report, None, space)
         return mixture
 
     @property
@@ -83,7 +94,7 @@ class GibbsMixture(Prior):
             GibbsPrior(
                 Preimage(ball, clusters.whiteners[k]),
                 self.center.ravel() + clusters.centers[k],
-                shape=self.event_shape,
+                shape=self.space,
                 scale=clusters.part_scale(k),
             )
             for k in range(len(clusters))

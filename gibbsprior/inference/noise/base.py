@@ -6,7 +6,7 @@ least 0, after a linear map has standardised the measurements and zeroed the mis
 
 import abc
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
+from gibbsprior.core.labels import Axes, axes_of
 from gibbsprior.core.precision import AnyArray, Array
 from gibbsprior.inference.box import Box
 from gibbsprior.operators.base import Operator, Scaling
@@ -24,6 +25,11 @@ Slope = Callable[[Array], Array]
 
 class NoiseModel(eqx.Module):
     """How measurements scatter around Ax. Arrays are flat, with the measurements last."""
+
+    # The axes of each field that was given with labels. ``flattened`` leaves none.
+    given_axes: tuple[tuple[str, Axes], ...] = eqx.field(
+        default=(), static=True, repr=False, kw_only=True
+    )
 
     is_log_concave: ClassVar[bool] = False
     """Whether the misfit is known to be convex in Ax."""
@@ -97,6 +103,11 @@ class NoiseModel(eqx.Module):
     def gaussian_stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Hook: weights w and values t such that the misfit is roughly ‖w·(prediction − t)‖²/2."""
         return np.asarray(1.0), y
+
+
+def given_axes(**fields: Any) -> tuple[tuple[str, Axes], ...]:
+    """``NoiseModel.given_axes``, from what the user gave for each field."""
+    return tuple((name, axes) for name, value in fields.items() if (axes := axes_of(value)))
 
 
 def per_measurement(

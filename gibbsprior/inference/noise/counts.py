@@ -12,7 +12,7 @@ from scipy import special
 from gibbsprior.core.checks import positive, real_array
 from gibbsprior.core.precision import AnyArray, Array, to_jax
 from gibbsprior.inference.box import Box
-from gibbsprior.inference.noise.base import NoiseModel, Slope, per_measurement
+from gibbsprior.inference.noise.base import NoiseModel, Slope, given_axes, per_measurement
 from gibbsprior.inference.noise.read_noise import count_terms, log_sum
 
 _ROUNDING = 1e-9
@@ -45,6 +45,9 @@ class PoissonCounts(NoiseModel):
     def __init__(
         self, background: Any = 0.0, gain: Any = 1.0, offset: Any = 0.0, read_noise: Any = 0.0
     ) -> None:
+        self.given_axes = given_axes(
+            background=background, gain=gain, offset=offset, read_noise=read_noise
+        )
         self.background = _not_negative("background", background)
         self.gain, self.offset = positive("gain", gain, None), real_array("offset", offset)
         self.read_noise = _not_negative("read_noise", read_noise)

@@ -12,7 +12,12 @@ from scipy import stats
 
 from gibbsprior.core.checks import positive, real_array
 from gibbsprior.core.precision import AnyArray, Array, to_jax
-from gibbsprior.inference.noise.base import NoiseModel, diagonal_standardizer, per_measurement
+from gibbsprior.inference.noise.base import (
+    NoiseModel,
+    diagonal_standardizer,
+    given_axes,
+    per_measurement,
+)
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.matrix import Matrix
 from gibbsprior.structure.scale import RandomScale, ScaleLaw
@@ -50,6 +55,7 @@ class GaussianNoise(Gaussian):
         if (sd is None) == (covariance is None):
             raise TypeError("Give the noise either a standard deviation or a covariance.")
         self.sd = positive("The noise's standard deviation", 1 if sd is None else sd, None)
+        self.given_axes = given_axes(sd=sd, covariance=covariance)
         self.covariance = None if covariance is None else _covariance(covariance)
 
     def flattened(self, shapes: list[tuple[int, ...]], parts: int) -> NoiseModel:
@@ -133,6 +139,7 @@ class UnknownNoise(Gaussian):
 
     def __init__(self, guess: Any, weight: float = 0.5) -> None:
         self.guess = positive("The guess at the noise", guess, None)
+        self.given_axes = given_axes(guess=guess)
         self.weight = positive("The weight of the guess", weight)
 
     @property

@@ -12,7 +12,12 @@ from scipy import special
 from gibbsprior.core.checks import positive, probability
 from gibbsprior.core.precision import AnyArray, Array, to_jax
 from gibbsprior.inference.box import Box
-from gibbsprior.inference.noise.base import NoiseModel, diagonal_standardizer, per_measurement
+from gibbsprior.inference.noise.base import (
+    NoiseModel,
+    diagonal_standardizer,
+    given_axes,
+    per_measurement,
+)
 from gibbsprior.operators.base import Operator
 from gibbsprior.structure.outliers import DEVIATIONS, OutlierLaw
 
@@ -37,6 +42,7 @@ class RobustNoise(NoiseModel):
     _grid: tuple[int, ...] = eqx.field(static=True, repr=False)
 
     def __init__(self, sd: Any, share: float = 0.005, *, _grid: tuple[int, ...] = (-1,)) -> None:
+        self.given_axes = given_axes(sd=sd)
         self.sd = positive("The noise's standard deviation", sd, None)
         self.law, self._grid = OutlierLaw(np.asarray(probability("share", share))), _grid
 

@@ -10,7 +10,7 @@ from scipy import stats
 from gibbsprior.core.checks import positive
 from gibbsprior.core.precision import AnyArray, Array, to_jax
 from gibbsprior.inference.box import Box
-from gibbsprior.inference.noise.base import NoiseModel, per_measurement
+from gibbsprior.inference.noise.base import NoiseModel, given_axes, per_measurement
 from gibbsprior.inference.noise.counts import poisson_scores
 
 _LEAST_DEPTH = -60.0
@@ -31,6 +31,7 @@ class TransmissionCounts(NoiseModel):
     is_log_concave = True
 
     def __init__(self, flux: Any) -> None:
+        self.given_axes = given_axes(flux=flux)
         self.flux = positive("flux", flux, None)
 
     def flattened(self, shapes: list[tuple[int, ...]], parts: int) -> NoiseModel:
