@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gibbsprior.core.checks import numeric_array, real_array
+from gibbsprior.core.checks import finite_array, numeric_array, real_array
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.fitting.sample import Sample, map_blocks
 
 
@@ -15,17 +16,20 @@ class Examples:
     """What the caller says about the signals."""
 
     sample: Sample
-    shape: tuple[int, ...]
+    space: SignalSpace
     center: np.ndarray | None  # Flat, or None to leave it to the family.
 
 
-def check_examples(X: Any, weights: Any, center: Any) -> Examples:
+def check_examples(X: Any, weights: Any, center: Any, channel_axis: Any = None) -> Examples:
     """The arguments of ``fit`` that describe the signals. A plain array is not copied or cast."""
     values = _check_values(X)
-    shape, dim = values.shape[1:], values[0].size
-    shares = _check_weights(weights, len(values))
-    sample = Sample(lambda index: np.asarray(values[index], float).reshape(-1, dim), shares, dim)
-    return Examples(sample, shape, check_center(center, shape))
+    space = SignalSpace.of(values.shape[1:], channel_axis, np.iscomplexobj(values))
+    shares, kind = _check_weights(weights, len(values)), complex if space.is_complex else float
+    sample = Sample(lambda index: space.flatten(np.asarray(values[index], kind)), shares, space.dim)
+    if space.is_complex and not isinstance(center, str | None):
+        signal = finite_array("center", center)
+        center = space.flatten(signal if signal.ndim else np.full(space.shape, signal))
+    return Examples(sample, space, check_center(center, space.real_shape))
 
 
 def _check_values(X: Any) -> np.ndarray:
@@ -39,18 +43,16 @@ def _check_values(X: Any) -> np.ndarray:
     dim = math.prod(examples.shape[1:])
 
     def first_fault(part: slice) -> int:
-        block = examples[part]
-        bad = ~np.isfinite(block) | (block.imag != 0 if np.iscomplexobj(block) else False)
+        bad = ~np.isfinite(examples[part])
         return part.start * dim + int(bad.argmax()) if bad.any() else examples.size
 
     row, column = divmod(min(map_blocks(first_fault, len(examples), dim)), dim)
     if row < len(examples):
         raise ValueError(
-            f"X must be finite and real, but is {examples[row].flat[column]} at row {row}, column "
-            f"{column}. Fill or remove missing values, and give complex signals as real and "
-            "imaginary parts along a new axis."
+            f"X must be finite, but is {examples[row].flat[column]} at row {row}, column "
+            f"{column}. Fill or remove missing values."
         )
-    return examples.real
+    return examples if np.iscomplexobj(examples) and examples.imag.any() else examples.real
 
 
 def _check_weights(weights: Any, count: int) -> np.ndarray:

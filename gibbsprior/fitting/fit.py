@@ -33,6 +33,7 @@ def fit(
     seed: int = 0,
     weights: Any = None,
     shrinkage: float | str = "auto",
+    channel_axis: int | None = None,
     progress: bool | None = None,
 ) -> GibbsPrior:
     """Learn a normalised Gibbs prior from examples, by maximum likelihood.
@@ -41,7 +42,7 @@ def fit(
     says what was compared and how the fit ended.
 
     Args:
-        X: Examples along the first axis. A memory-mapped array is read in blocks.
+        X: Real or complex examples along the first axis. A memory-mapped array is read in blocks.
         family: "ellipsoid", "lp", "union", "analysis", "dictionary", "schatten" or "flow"; for
             whole images, "tv", "isotropic_tv", "wavelet", "stationary" or "filters"; or a body, of
             which only the dilate is fitted. "auto" compares the first three on held-out examples
@@ -61,6 +62,8 @@ def fit(
         shrinkage: Gaussian noise that is taken to lie on the examples, as a part of each column's
             standard deviation. "auto" chooses it on held-out examples, and never below 1e-4.
             0 gives plain maximum likelihood, which is overconfident on few examples.
+        channel_axis: The axis of one example that holds channels. An image family then learns how
+            the channels vary together, and lets them share their edges.
         progress: Show a bar always, never, or (None) for a long fit on a terminal.
 
     Returns:
@@ -75,7 +78,7 @@ def fit(
         >>> prior.log_density(X[:5]).shape
         (5,)
     """
-    examples = check_examples(X, weights, center)
+    examples = check_examples(X, weights, center, channel_axis)
     if not isinstance(convex, bool | np.bool_):
         raise TypeError(f"convex must be True or False, but got {convex!r}.")
     scale = one_of("scale", scale, ("auto", "fixed", "random"))

@@ -49,13 +49,18 @@ class Problem:
 
     options: Options
     bar: tqdm  # Counts the optimisers' steps.
-    shape: tuple[int, ...]
+    space: SignalSpace
     center: np.ndarray
     everything: Sample
     pool: Sample  # The examples on which candidates are compared.
     folds: tuple[Fold, ...]  # Their held-out parts together are the pool's first rows.
     # A random scale is no narrower than this a, where the examples are too few to show its width.
     largest_a: float = field(default=math.inf, kw_only=True)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of a signal as a real array."""
+        return self.space.real_shape
 
     @property
     def dim(self) -> int:
@@ -94,23 +99,29 @@ def pose_centered(examples: Examples, options: Options, bar: tqdm) -> Problem:
     dim = examples.sample.dim
     center = np.zeros(dim) if examples.center is None else examples.center
     sample = examples.sample.mapped(lambda rows: rows - center, dim)
-    return Problem(options, bar, examples.shape, center, sample, sample, ())
+    return Problem(options, bar, examples.space, center, sample, sample, ())
 
 
 def pose_images(examples: Examples, options: Options, bar: tqdm) -> Problem:
-    """``pose_centered``, by default about the examples' mean entry, which suits any size."""
+    """``pose_centered``, by default about each channel's mean entry, which suits any size.
+
+    Complex examples are taken about 0, the one centre that follows a change of phase.
+    """
+    space = examples.space
 
     def level_and_range(rows: np.ndarray, shares: np.ndarray) -> np.ndarray:
         rows = rows if examples.center is None else rows - examples.center
-        return np.stack([rows.mean(axis=1), np.ptp(rows, axis=1)]) @ shares
+        planes = space.planes(rows).reshape(len(rows), space.plane_count, -1)
+        return shares @ np.stack([planes.mean(axis=2), np.ptp(planes, axis=2)])
 
-    level, extent = examples.sample.total(level_and_range)
-    if not extent > 0:
+    levels, extents = examples.sample.total(level_and_range)
+    if not extents.max() > 0:
         raise ValueError(
-            f"Every example of shape {examples.shape} is constant about the center, so there is no "
+            f"Every example of shape {space.shape} is constant about the center, so there is no "
             "variation to learn. Give examples whose entries differ, or another family."
         )
-    center = np.full(examples.sample.dim, level) if examples.center is None else examples.center
+    constant = np.multiply.outer(levels * (not space.is_complex), np.ones(space.grid))
+    center = space.from_planes(constant) if examples.center is None else examples.center
     problem = pose_centered(replace(examples, center=center), options, bar)
     is_few = np.count_nonzero(examples.sample.shares) < _FEW_IMAGES
     return replace(problem, largest_a=_a_of_tiles(problem)) if is_few else problem
@@ -118,7 +129,7 @@ def pose_images(examples: Examples, options: Options, bar: tqdm) -> Problem:
 
 def _a_of_tiles(problem: Problem) -> float:
     """The a of the contrast of tiles, or infinity if it is even. A new image may be like any."""
-    space = SignalSpace(problem.shape)
+    space = problem.space
     grid = tuple(map(min, tile_grid(space.grid), (max(n // 2, 2) for n in space.grid), space.grid))
     tiles = random_tiles(problem.everything, space, grid, _CONTRAST_TILES, problem.options.seed)
     gauges, dim = variation(tiles), tiles[0].size
@@ -158,7 +169,7 @@ def pose_dense(
     pool = Sample.held(frame.whiten(rows[order]), merged[order] / merged.sum())
     everything = pool if fits else sample.mapped(frame.whiten, dim)
     folds = tuple(_fold(pool, place, is_about_mean) for place in _places(len(pool), one_fold))
-    return DenseProblem(options, bar, examples.shape, frame.center, everything, pool, folds, frame)
+    return DenseProblem(options, bar, examples.space, frame.center, everything, pool, folds, frame)
 
 
 def _distinct(rows: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

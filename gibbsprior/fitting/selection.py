@@ -74,7 +74,7 @@ def finish(chosen: Trial, trials: Sequence[Trial], count: int, has_shrinkage: bo
         gauge_range=_gauge_range(chosen, gauges, trained, dilation),
     )
     body = model.body(dilation.factor)
-    return GibbsPrior(body, problem.center, shape=problem.shape, scale=dilation.law, report=report)
+    return GibbsPrior(body, problem.center, shape=problem.space, scale=dilation.law, report=report)
 
 
 def _widened(problem: Problem, trial: Trial, model: Model, trained: Dilation) -> Dilation:

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gibbsprior.core.checks import integer, probability, real_array, require_memory
+from gibbsprior.core.checks import integer, probability, require_memory
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import in_float64
-from gibbsprior.core.space import SignalSpace
 from gibbsprior.core.verdict import Verdict
 from gibbsprior.guarantees.total_variation import TVBound
 from gibbsprior.inference import evidence
@@ -29,6 +28,7 @@ from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.inference.summary import Functions, Summary, checkpoint_of, continued, summarize
 from gibbsprior.inference.terms.mixture import prior_term
 from gibbsprior.operators.base import Operator
+from gibbsprior.operators.convert import shaped_operator
 from gibbsprior.priors.base import Prior
 from gibbsprior.projection.divergence import kl_divergence, source_for
 
@@ -64,9 +64,10 @@ class Posterior:
                 f"prior must be a GibbsPrior or a GibbsMixture, but got {type(prior).__name__}. "
                 "Make one with fit(examples), project(distribution) or GibbsPrior(body)."
             )
+        A = shaped_operator(A)
         if isinstance(A, Operator) and len(A.input_shape) == len(prior.event_shape):
             prior = prior.resized(A.input_shape)
-        self.prior, self._space = prior, SignalSpace(prior.event_shape)
+        self.prior, self._space = prior, prior.space
         term, box = prior_term(prior), read_bounds(bounds, self._space.shape)
         self.operator = read_forward(A, self._space, lambda: typical_signal(term, box))
         self._stack = Stack.of(term, self._space, self.operator, y, noise, box, baseline)
@@ -321,7 +322,7 @@ class Posterior:
         array([-1.84, -2.34])
         """
         block = self._single("log_likelihood")
-        return block.target.data.log_likelihood(self._space.flatten(real_array("x", x)), block.y)
+        return block.target.data.log_likelihood(self._space.read("x", x), block.y)
 
     def log_concavity(self) -> Verdict:
         """Whether the posterior is log-concave. A stack's witness is for its first measurement.

@@ -32,7 +32,7 @@ def propose(
     tiles = tiles[variation(tiles) > 0]
     if not len(tiles) or not training.everything.measure(lambda x: np.ptp(x, axis=1)).any():
         return next(iter(families.values()))(problem)
-    tile = SignalSpace(problem.shape).with_grid(tiles.shape[2:])
+    tile = problem.space.with_grid(tiles.shape[2:])
     scores = {
         name: _scores(learn(training)[0].refit().body(1).resized(tile.shape), tile, tiles)
         for name, learn in families.items()
@@ -50,7 +50,7 @@ def _split(problem: Problem) -> tuple[Problem, np.ndarray]:
 
     That is a quarter of the examples or, if they are few, a strip of each.
     """
-    sample, space, seed = problem.everything, SignalSpace(problem.shape), problem.options.seed
+    sample, space, seed = problem.everything, problem.space, problem.options.seed
     owners = np.random.default_rng(seed).permutation(np.flatnonzero(sample.shares))
     if len(owners) >= 8:
         held, kept = (sample.some(part) for part in np.split(owners, [len(owners) // 4]))
@@ -61,7 +61,7 @@ def _split(problem: Problem) -> tuple[Problem, np.ndarray]:
         held, held_space = cropped(sample, space, axis, slice(width))
         kept, kept_space = cropped(sample, space, axis, slice(width, None))
     center = np.zeros(kept.dim)
-    training = replace(problem, shape=kept_space.shape, center=center, everything=kept, pool=kept)
+    training = replace(problem, space=kept_space, center=center, everything=kept, pool=kept)
     return training, random_tiles(held, held_space, tile_grid(held_space.grid), _TILES, seed)
 
 

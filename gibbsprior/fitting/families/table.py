@@ -13,6 +13,7 @@ from gibbsprior.fitting.examples import Examples
 from gibbsprior.fitting.families import (
     analysis,
     auto,
+    channels,
     dictionary,
     ellipsoid,
     filters,
@@ -47,7 +48,9 @@ class Family(Generic[P]):
 
 
 def _image_family(learn: Callable, has_components: bool = True) -> Family:
-    return Family(pose_images, partial(try_learner, learn), False, has_components)
+    return Family(
+        pose_images, partial(try_learner, partial(channels.learn, learn)), False, has_components
+    )
 
 
 _pose_slow = partial(pose_dense, one_fold=True)
@@ -99,7 +102,7 @@ def checked_family(name: str | StarBody, examples: Examples, options: Options) -
     if family.is_dense and examples.sample.dim > LARGEST_DIMENSION:
         raise ValueError(
             f"This family keeps dense matrices, so it takes signals of up to {LARGEST_DIMENSION:,} "
-            f"entries, but these have shape {examples.shape}. Use a family for whole signals "
+            f"entries, but these have shape {examples.space.shape}. Use a family for whole signals "
             f"and images ({_names(lambda other: not other.is_dense)}), or fit to patches."
         )
     return family
