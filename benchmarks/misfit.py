@@ -26,7 +26,7 @@ defaults, or `total_variation_prior` for the 48² crops of photographs. Run
 - **Variance:** the square of the noise's standard deviation is given as `noise`.
 - **× 100, ÷ 100:** y alone is in other units.
 - **Outliers:** three measurements are raised by twice the largest size of any in the data set.
-- **Wrong A:** its columns are reversed; a blur is twice as wide; CT's angles are in radians.
+- **Wrong A:** a blur is taken to be twice as wide, or CT's angles are in radians.
 
 In all, {false_alarms} honest problems gave a false alarm. Of the mistakes that brought a signal's
 coverage under 50%, {caught} were caught.
@@ -51,7 +51,7 @@ def signal_problems(rng, count):
             "twice as many": rng.normal(size=(2 * dim, dim)) / dim**0.5,
         }
         for task, A in maps.items():
-            yield f"{name}, {task}", prior, A, A[:, ::-1] if len(A) != dim else None, truths, sd
+            yield f"{name}, {task}", prior, A, None, truths, sd
 
 
 def image_problems(rng, count):

@@ -73,4 +73,4 @@ def score(
         }
 
     parts = advance(run, stack, count, scored, progress)[1]
-    return Scores(**{name: stack.in_order([part[name] for part in parts]) for name in parts[0]})
+    return Scores(**stack.merged(parts))

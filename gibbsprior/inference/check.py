@@ -11,7 +11,8 @@ import numpy as np
 from scipy import special
 
 from gibbsprior.core.errors import MisfitWarning, warn
-from gibbsprior.inference.stack import Block, Stack
+from gibbsprior.inference.hidden_noise import hidden_noise
+from gibbsprior.inference.stack import Block, Stack, in_turn
 from gibbsprior.samplers.chains import Draws
 
 DRAWS = 8
@@ -23,6 +24,7 @@ _LEAST_OUTLIER = 5.5
 _LEAST_CORRELATION = 0.35
 _WHITE, _LEAST_GRAIN = 0.8, 2.0
 _GAUGE_MARGIN = 2.0
+_LEAST_HIDDEN, _LEAST_EVIDENCE = 3.0, 8.0
 _GROSS = 2.5
 _FALSE_ALARMS = 0.01
 
@@ -40,6 +42,9 @@ _CAUSES = {
     "large noise": "The residuals are {residual_size:.2g} times the noise. Check that `noise` is a "
     "standard deviation, not a variance, and in the units of y; UnknownNoise infers it. If it is "
     "right, check A, and that y is in the units of the prior.",
+    "hidden noise": "y looks like a signal of the prior plus {hidden_noise:.2g} times the stated "
+    "noise, which the result has taken for signal. Check that `noise` is a standard deviation, not "
+    "a variance, and that y has no outliers; UnknownNoise infers it.",
     "small noise": "The measurements scatter only {residual_size:.2g} times as much as `noise` "
     "says. Check that it is a standard deviation in the units of y; UnknownNoise infers it.",
     "grain": "The restored signal is white noise at its finest scale, {grain:.2g} times as large "
@@ -59,7 +64,7 @@ class Check:
     Attributes:
         ok: Whether no fault was found.
         cause: The likeliest fault, or None: "outliers", "structure", "large noise", "small noise",
-            "grain", "large signal" or "small signal".
+            "hidden noise", "grain", "large signal" or "small signal".
         sentence: The finding and its remedy.
         residual_size: The root mean square residual, in units of the noise. It should be near 1.
         largest_residual: The largest residual of any one measurement, in those units.
@@ -115,11 +120,13 @@ def measure(block: Block, draws: Draws, shape: tuple[int, ...]) -> Draws:
     least, most = prior.usual_gauges
     gauge, grain = prior.sizes(draws).mean(axis=0), _grain(block, draws["x"])
     scatter = np.minimum(size, data.most_scatter(block.y))
+    hidden, evidence = hidden_noise(block)
     is_measured = count >= 8 and not data.level.is_random
     excess = {
         "outliers": largest / (far * bulk),
         "structure": correlation / max(_LEAST_CORRELATION, 3.5 / math.sqrt(count)),
         "large noise": size / max(high, _LARGEST_SIZE),
+        "hidden noise": np.minimum(evidence / _LEAST_EVIDENCE, hidden / _LEAST_HIDDEN),
         "small noise": is_measured * min(low, _LEAST_SIZE) / scatter,
         "grain": grain / _LEAST_GRAIN,
         "large signal": gauge / (_GAUGE_MARGIN * most),
@@ -132,6 +139,7 @@ def measure(block: Block, draws: Draws, shape: tuple[int, ...]) -> Draws:
         "outliers": (abs(residuals) > (far * bulk)[:, None]).sum(axis=1),
         "correlation": np.nan_to_num(correlation),
         "gauge_ratio": gauge / gauge.clip(least, most),
+        "hidden_noise": hidden,
         "grain": grain,
         "residuals": np.where(data.observed, residuals, np.nan).astype(np.float32),
     }
@@ -140,8 +148,8 @@ def measure(block: Block, draws: Draws, shape: tuple[int, ...]) -> Draws:
 def measure_stack(stack: Stack, draws: Draws) -> Draws:
     """``measure`` for draws led by (chain, draw, stack)."""
     few, shape = some_draws(draws), stack.measurements.shape
-    parts = [measure(b, {n: a[:, b.rows] for n, a in few.items()}, shape) for b in stack.blocks]
-    return {name: stack.in_order([part[name] for part in parts]) for name in parts[0]}
+    own = ((b, {name: a[:, b.rows] for name, a in few.items()}) for b in in_turn(stack.blocks))
+    return stack.merged([measure(block, draws, shape) for block, draws in own])
 
 
 def check_of(statistics: Draws, row: int, shape: tuple[int, ...]) -> Check:

@@ -9,7 +9,7 @@ import numpy as np
 from gibbsprior.core.checks import require_memory
 from gibbsprior.core.labels import Axis
 from gibbsprior.inference import arviz_compat
-from gibbsprior.inference.check import measure_stack, warn_of_misfit
+from gibbsprior.inference.check import measure, some_draws, warn_of_misfit
 from gibbsprior.inference.diagnostics import Diagnosis, diagnose
 from gibbsprior.inference.labels import dataset
 from gibbsprior.inference.origin import Origin, digest
@@ -33,8 +33,8 @@ def keep(
     progress: bool | None,
     extra: int = 0,
     may_stop: bool = False,
-) -> tuple[Run, Draws]:
-    """The run after ``count`` more draws, and those draws, led by (chain, draw, stack).
+) -> tuple[Run, Draws, Draws]:
+    """The run after ``count`` more draws; those, led by (chain, draw, stack); and their check.
 
     It refuses at once if they would not fit in memory with ``extra`` groups of y's size.
     """
@@ -47,7 +47,7 @@ def keep(
     )
     kept: Draws = {}
 
-    def store(block: Block, pieces: Iterator[Draws]) -> None:
+    def store(block: Block, pieces: Iterator[Draws]) -> Draws:
         first = 0
         for draws in pieces:
             for name, values in draws.items():
@@ -58,12 +58,14 @@ def keep(
                     kept[name] = np.empty(lead + values.shape[3:], values.dtype)
                 kept[name][:, first : first + values.shape[1], block.rows] = values
             first += draws["x"].shape[1]
+        return measure(block, some_draws(draws), stack.measurements.shape)
 
     later, done = advance(run, stack, count, store, progress, may_stop)
     for block in stack.joined(run.joins)[len(done) :]:
         for values in kept.values():
             values[:, :, block.rows] = np.nan if values.dtype == float else 0
-    return later, {name: values[:, : later.kept - run.kept] for name, values in kept.items()}
+    drawn = {name: values[:, : later.kept - run.kept] for name, values in kept.items()}
+    return later, drawn, stack.merged(done)
 
 
 def keep_mixed(
@@ -77,7 +79,7 @@ def keep_mixed(
     """``keep`` for a new run, which is thinned more and more until it passes its diagnostics."""
     patience = Patience(run, count)
     while True:
-        run, draws = keep(run, stack, count, progress, extra, may_stop)
+        run, draws, misfit = keep(run, stack, count, progress, extra, may_stop)
         diagnosis = _diagnosis(run, stack, draws)
         if not diagnosis or not (factor := patience.factor(run, diagnosis)):
             break
@@ -85,6 +87,7 @@ def keep_mixed(
         del draws
     if diagnosis:
         diagnosis.warn(patience.has_stalled)
+    warn_of_misfit(misfit, stack.measurements.shape)
     return run, draws, diagnosis
 
 
@@ -109,8 +112,8 @@ def sample(
     if earlier is None:
         run, draws, diagnosis = keep_mixed(run, stack, *settings, may_stop=True)
     else:
-        run, draws = keep(run, stack, *settings, may_stop=True)
-    warn_of_misfit(measure_stack(stack, draws), stack.measurements.shape)
+        run, draws, misfit = keep(run, stack, *settings, may_stop=True)
+        warn_of_misfit(misfit, stack.measurements.shape)
     groups = _groups(run, stack, draws, log_likelihood, predictive)
     if earlier is not None:
         old = arviz_compat.groups_of(earlier)

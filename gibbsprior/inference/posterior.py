@@ -14,7 +14,7 @@ from gibbsprior.core.verdict import Verdict
 from gibbsprior.guarantees.total_variation import TVBound
 from gibbsprior.inference import evidence
 from gibbsprior.inference.box import read_bounds
-from gibbsprior.inference.check import Check, check_of, measure_stack, warn_of_misfit
+from gibbsprior.inference.check import Check, check_of, measure_stack
 from gibbsprior.inference.concavity import log_concavity
 from gibbsprior.inference.distance import tv_bounds
 from gibbsprior.inference.draws import draws_of, keep, keep_mixed, run_of, sample
@@ -215,7 +215,6 @@ class Posterior:
         """
         stack = self._stack
         kept = keep_mixed(begin(stack, 4, seed), stack, integer("draws", count), None)[1]
-        warn_of_misfit(measure_stack(stack, kept), stack.measurements.shape)
         return self._signals(kept["x"], axis=2)
 
     def check(self, result: Any = None) -> Check | list[Check]:
@@ -234,7 +233,7 @@ class Posterior:
         if isinstance(result, Summary):
             statistics = checkpoint_of(result, stack).misfit
         elif result is None:
-            statistics = measure_stack(stack, keep(begin(stack, 2, 0, thin=10), stack, 4, None)[1])
+            statistics = keep(begin(stack, 2, 0, thin=10), stack, 4, None)[2]
         else:
             statistics = measure_stack(stack, draws_of(result, stack))
         checks = [check_of(statistics, row, stack.measurements.shape) for row in range(len(stack))]

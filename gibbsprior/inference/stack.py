@@ -132,6 +132,10 @@ class Stack:
             )
         return whole[np.argsort(np.hstack([block.rows for block in self.blocks]))]
 
+    def merged(self, parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """``in_order`` for named arrays."""
+        return {name: self.in_order([part[name] for part in parts]) for name in parts[0]}
+
     def solve(self, function: Callable[[Block], np.ndarray]) -> np.ndarray:
         """A function of each block, for the whole stack."""
         return self.in_order([function(block) for block in in_turn(self.blocks)])

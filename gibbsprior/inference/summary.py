@@ -249,10 +249,7 @@ def _summarize(
         return found | {"misfit": measure(block, some_draws(draws), stack.measurements.shape)}
 
     run, parts = advance(run, stack, count, describe, progress, may_stop=True)
-    whole = {
-        name: {key: stack.in_order([part[name][key] for part in parts]) for key in arrays}
-        for name, arrays in parts[0].items()
-    }
+    whole = {name: stack.merged([part[name] for part in parts]) for name in parts[0]}
     y, last = stack.measurements.values, origins[0]
     origin = Origin(y, last["x"], last["lp"], digest(target.box), last.get("unconstrained"))
     kept = kept if len(parts) == len(stack.joined(run.joins)) else []

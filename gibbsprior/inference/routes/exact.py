@@ -4,7 +4,7 @@ import numpy as np
 
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
-from gibbsprior.inference.routes.route import Chains, Modes, Start
+from gibbsprior.inference.routes.route import Chains, Modes, Spectra, Start
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT, LinearGaussian
 from gibbsprior.modes.ridge import ellipsoid_mode
@@ -49,6 +49,10 @@ def spectrum(target: Target) -> Spectrum:
 def posterior(target: Target, y: np.ndarray) -> EllipsoidPosterior:
     """The posterior of x − center."""
     return ellipsoid_posterior(target, spectrum(target), target.about_center(y))
+
+
+def spectra(target: Target, y: np.ndarray) -> Spectra:
+    return [(spectrum(target), target.about_center(y))]
 
 
 def chains(target: Target, y: np.ndarray, start: Start) -> Chains:

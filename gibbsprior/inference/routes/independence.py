@@ -6,7 +6,7 @@ from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
 from gibbsprior.inference.routes.descent import or_center
 from gibbsprior.inference.routes.exact import is_gaussian, unknown_level
-from gibbsprior.inference.routes.route import Chains, Modes, Start
+from gibbsprior.inference.routes.route import Chains, Modes, Spectra, Start
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT
 from gibbsprior.modes.majorization import union_modes
@@ -20,6 +20,11 @@ _PROPOSALS = 4096
 def applies(target: Target) -> bool:
     is_union = target.declares(EllipsoidUnion)
     return is_union and is_gaussian(target) and target.data.fits_densely(SVD_LIMIT)
+
+
+def spectra(target: Target, y: np.ndarray) -> Spectra:
+    centered = target.about_center(y)
+    return [(spectrum, centered) for spectrum in _spectra(target)]
 
 
 def chains(target: Target, y: np.ndarray, start: Start) -> Chains:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.memo import remembered
-from gibbsprior.inference.routes.route import Chains, Modes, Start
+from gibbsprior.inference.routes.route import Chains, Modes, Spectra, Start
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT
 from gibbsprior.modes.clusters import highest_peaks
@@ -26,6 +26,10 @@ def posterior(target: Target, y: np.ndarray) -> EllipsoidMixturePosterior:
     """The posterior of x − center."""
     mixture = target.declared(EllipsoidMixture)
     return EllipsoidMixturePosterior(mixture, _spectra(target), _residuals(target, y))
+
+
+def spectra(target: Target, y: np.ndarray) -> Spectra:
+    return list(zip(_spectra(target), _residuals(target, y), strict=True))
 
 
 def chains(target: Target, y: np.ndarray, start: Start) -> Chains:

@@ -9,11 +9,15 @@ import numpy as np
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.inference.target import Target
 from gibbsprior.samplers.chains import Draws, Kernel
+from gibbsprior.structure.spectrum import Spectrum
 
 KernelBuilder = Callable[
     [Target, np.ndarray, int, np.random.Generator], tuple[Kernel, Draws, Draws]
 ]
 """From y and a number of chains: a kernel, the chains' first states, and the data for each row."""
+
+Spectra = list[tuple[Spectrum, np.ndarray]]
+"""Each ellipsoid's spectrum, with what its centre leaves of y."""
 
 Modes = tuple[np.ndarray, np.ndarray]
 """For each row, the minimiser x of weight·gauge + misfit, and whether its search converged."""
@@ -68,6 +72,7 @@ class Route:
         most_thinning: The most steps that the warm-up may choose for each kept draw.
         suits: Whether ``sampler="auto"`` may take it.
         moments: The posterior, if its moments are exact.
+        spectra: The prior's ellipsoids, or one like it, for the check of the noise.
     """
 
     name: str
@@ -81,3 +86,4 @@ class Route:
     most_thinning: int = 1
     suits: Callable[[Target], bool] = lambda target: True
     moments: Callable[[Target, np.ndarray], Moments] | None = None
+    spectra: Callable[[Target, np.ndarray], Spectra] | None = None

@@ -30,6 +30,7 @@ _ROWS = [
         exact.modes,
         exact.integral,
         chains=exact.chains,
+        spectra=exact.spectra,
         moments=exact.posterior,
     ),
     Route(
@@ -39,6 +40,7 @@ _ROWS = [
         mixture.modes,
         mixture.integral,
         chains=mixture.chains,
+        spectra=mixture.spectra,
         moments=mixture.posterior,
     ),
     Route(
@@ -56,6 +58,7 @@ _ROWS = [
         independence.modes,
         independence.integral,
         chains=independence.chains,
+        spectra=independence.spectra,
         warmup=60,
         most_thinning=16,
     ),
