@@ -65,7 +65,11 @@ def log_ray_integral(terms: list[Terms], dim: int) -> tuple[Array, Array]:
         else:
             largest = jax.lax.stop_gradient(jnp.log(total / soft) / 2)
             reach = _USUAL_SPAN + _NEGLIGIBLE + after + math.log(dim) / 2
-            sums += _binned_sums(part, largest, math.ceil(reach / _SPACING), first, spacing, nodes)
+            bins, start = math.ceil(reach / _SPACING), first - 2 * spacing
+            # Filtering the sums is the same as filtering the table.
+            sums += _spline_coefficients(
+                _binned_sums(part, largest, bins, start, spacing, nodes + 4)
+            )
 
     parts = math.ceil(_SPACING * math.sqrt(4 * dim))
     shares, spline = np.arange(parts) / parts, _spline_coefficients(sums)
@@ -80,19 +84,22 @@ def log_ray_integral(terms: list[Terms], dim: int) -> tuple[Array, Array]:
 def _binned_sums(
     terms: Terms, largest: Array, bins: int, first: Array, spacing: Array, nodes: int
 ) -> Array:
-    """Σ ψ(e^u·t) at u = first + spacing·(0, 1, …), where log t is at most ``largest``."""
+    """Σ ψ(e^u·t), smoothed by a B-spline, at u = first + spacing·(0, 1, …).
+
+    ``largest`` is at least every log t.
+    """
     kinds, least = len(terms.squares), largest - (bins - 1) * spacing
     logs = jnp.log(jnp.maximum(terms.squares * jnp.exp(-2 * least), 1)) / (2 * spacing)
     cells = jnp.minimum(logs.astype(jnp.int32), bins - 1)
-    rows = (cells + bins * np.arange(kinds, dtype=np.int32)[:, None]).ravel()
-    weights = jnp.stack(_cubic_weights((logs - cells).ravel()), axis=1)
-    taps = jnp.zeros((kinds * bins, 4), logs.dtype).at[rows].add(weights, mode="promise_in_bounds")
-    taps = taps.reshape(kinds, bins, 4)
-    histogram = sum(jnp.pad(taps[..., tap], [(0, 0), (tap, 3 - tap)]) for tap in range(4))
+    rows = (cells + (bins + 3) * np.arange(kinds, dtype=np.int32)[:, None]).ravel()
+    empty = jnp.zeros(kinds * (bins + 3), logs.dtype)
+    histogram = sum(
+        jnp.roll(empty.at[rows].add(weights, mode="promise_in_bounds"), tap)
+        for tap, weights in enumerate(_cubic_weights((logs - cells).ravel()))
+    ).reshape(kinds, -1)
 
     width = bins + 3 + nodes
-    grid = least + first + spacing * np.arange(-3, width + 1)
-    table = _spline_coefficients(terms.potential(jnp.exp(2 * grid)))
+    table = terms.potential(jnp.exp(2 * (least + first + spacing * np.arange(-1, width - 1))))
     # With rows one longer, the diagonals of the product become columns.
     products = jnp.pad((histogram.T @ table).ravel(), (0, bins + 3))
     return products.reshape(bins + 3, width + 1)[:, :nodes].sum(axis=0)

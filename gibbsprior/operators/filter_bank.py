@@ -1,6 +1,7 @@
 """Banks of small convolutions, completed by the mean."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -32,6 +33,12 @@ def margins(window: tuple[int, ...], dilation: int) -> list[tuple[int, int]]:
 def shifted(array: Array, start: Any, grid: tuple[int, ...]) -> Array:
     """The part of this shape that begins at ``start``, along the last axes."""
     return array[..., *(slice(first, first + n) for first, n in zip(start, grid, strict=True))]
+
+
+def cut(values: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
+    """A flat vector as consecutive arrays of these shapes."""
+    ends = np.cumsum([0, *map(math.prod, shapes)])
+    return [values[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)]
 
 
 class FilterBank(Operator):

@@ -18,7 +18,7 @@ import numpy as np
 from gibbsprior.core.precision import Array
 from gibbsprior.numerics.ray_integral import Terms, log_ray_integral
 from gibbsprior.operators.base import Operator
-from gibbsprior.operators.filter_bank import FilterBanks
+from gibbsprior.operators.filter_bank import FilterBanks, cut
 
 
 class Bank(eqx.Module):
@@ -67,8 +67,10 @@ class Potentials(eqx.Module):
 
     def draw_precision(self, squares: Array, uniform: Array) -> Array:
         """The precision of a Gaussian drawn given the response, from one uniform number each."""
-        shares = self._shares(squares)[1]
-        left, chosen = uniform * sum(shares), self.precisions[0] + 0 * squares
+        # Probabilities need no more digits than this, and take a fifth of the time.
+        single = jax.tree.map(lambda array: array.astype(np.float32), self)
+        shares = single._shares(squares.astype(np.float32))[1]
+        left, chosen = uniform.astype(np.float32) * sum(shares), self.precisions[0] + 0 * squares
         for share, precision in zip(shares, self.precisions[1:], strict=False):
             left -= share
             chosen = jnp.where(left >= 0, precision, chosen)
@@ -121,7 +123,7 @@ class ExpertField(eqx.Module):
         """Wx, cut into ``blocks``."""
         if isinstance(self.operator, FilterBanks):
             return self.operator.responses(x)
-        return _cut(self.operator.apply(x), self.blocks)
+        return cut(self.operator.apply(x), self.blocks)
 
     def squares(self, x: Array) -> list[Array]:
         """The squared norm of each group's responses: (groups, places) for each block."""
@@ -135,11 +137,11 @@ class ExpertField(eqx.Module):
         """The energy of a point with these ``squares``."""
         return sum(psi(part).sum() for psi, part in zip(self.potentials, squares, strict=True))
 
-    def draw_precisions(self, x: Array, uniform: Array) -> Array:
-        """A draw given x of 1/variance for each row of W, from ``count`` uniform numbers."""
-        numbers = _cut(uniform, [block[1:] for block in self.blocks])
+    def draw_precisions(self, x: Array, uniform: Array, scale: Array | float = 1.0) -> Array:
+        """A draw of 1/variance for each row of Wx/scale, from ``count`` uniform numbers."""
+        numbers = cut(uniform, [block[1:] for block in self.blocks])
         parts = zip(self.potentials, self.squares(x), numbers, strict=True)
-        return self.per_row([psi.draw_precision(squares, own) for psi, squares, own in parts])
+        return self.per_row([psi.draw_precision(t / scale**2, own) for psi, t, own in parts])
 
     def mean_precisions(self, x: Array) -> Array:
         """The mean of ``draw_precisions``. The energy's gradient is Wᵀ(these·Wx)."""
@@ -175,8 +177,3 @@ class ExpertField(eqx.Module):
         if inner.shape[0] != inner.shape[1]:
             return None  # A section keeps the old exponent, which is not its own dimension.
         return ExpertField(self.operator.after(inner), self.potentials, self.blocks)
-
-
-def _cut(values: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
-    parts = jnp.split(values, np.cumsum([math.prod(shape) for shape in shapes[:-1]], dtype=int))
-    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]

@@ -33,20 +33,27 @@ from gibbsprior.samplers.gibbs.cholesky import DataCholesky, PrecisionCholesky
 from gibbsprior.samplers.gibbs.counts import CorrectedReflections
 from gibbsprior.samplers.gibbs.flow import HamiltonianFlow
 from gibbsprior.samplers.gibbs.joint import JointSweep
+from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
 from gibbsprior.samplers.gibbs.move import Move
 from gibbsprior.samplers.gibbs.norms import NormGibbs
 from gibbsprior.samplers.gibbs.reflections import BoxReflections
+from gibbsprior.structure.experts import ExpertField
 from gibbsprior.structure.groups import GroupSum
+
+Penalty = GroupSum | ExpertField
 
 _WIDEST_BAND = 96
 _LEAST_POSITIVE_SHARE = 0.2
 
 
 def applies(target: Target) -> bool:
-    if not target.declares(GroupSum):
-        return False
-    is_local = _has_local_bound(target.declared(GroupSum))
+    return target.declares(GroupSum) and has_move(target, target.declared(GroupSum))
+
+
+def has_move(target: Target, penalty: Penalty) -> bool:
+    """Whether a move of the signal given the variances suits this data term and box."""
+    is_local = _has_local_bound(penalty)
     if _is_gaussian_given_latents(target.data):
         return target.box.is_everything or not is_matrix_free(target) or is_local
     return is_matrix_free(target) and (is_local or target.box.is_everything) and _has_start(target)
@@ -57,7 +64,7 @@ def _is_gaussian_given_latents(data: DataTerm) -> bool:
     return is_affine and isinstance(data.noise, Gaussian | RobustNoise)
 
 
-def _has_local_bound(penalty: GroupSum) -> bool:
+def _has_local_bound(penalty: Penalty) -> bool:
     return penalty.count == 1 or penalty.operator.absolute() is not None
 
 
@@ -73,8 +80,14 @@ def _has_start(target: Target) -> bool:
 def kernel(
     target: Target, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> tuple[Kernel, Draws, Draws]:
-    sweep, term, data = gibbs_sweep(target, jax.enable_x64.value), target.data, {"y": y}
-    from_signal = sweep.to_signal.inverse()
+    return started(gibbs_sweep(target, jax.enable_x64.value), target, y, chains, rng)
+
+
+def started(
+    sweep: LatentGaussian, target: Target, y: np.ndarray, chains: int, rng: np.random.Generator
+) -> tuple[Kernel, Draws, Draws]:
+    """The kernel of a sweep, its chains' first states, and the data for each row."""
+    term, data, from_signal = target.data, {"y": y}, sweep.to_signal.inverse()
     assert from_signal is not None
     if term.baseline is not None:
         data["weights"] = row_stand_ins(target, y)[0]
@@ -95,7 +108,7 @@ def kernel(
 def gibbs_sweep(target: Target, is_float64: bool = True) -> NormGibbs:
     """The kernel for x − center."""
     penalty, data = target.declared(GroupSum), target.data
-    build = _matrix_free if is_matrix_free(target) or isinstance(data, Parametric) else _factorised
+    build = matrix_free if is_matrix_free(target) or isinstance(data, Parametric) else _factorised
     # In the band the prior's terms nearly cancel, which float32 cannot bear.
     banded = _banded(target, penalty) if is_float64 and isinstance(data, LinearGaussian) else None
     to_signal, forward, rows, _ = coordinates = banded or build(target, penalty)
@@ -148,7 +161,8 @@ def _factorised(target: Target, penalty: GroupSum) -> Coordinates:
     return to_signal, Matrix(forward), rows, move
 
 
-def _matrix_free(target: Target, penalty: GroupSum) -> Coordinates:
+def matrix_free(target: Target, penalty: Penalty) -> Coordinates:
+    """The move that needs only products with A and W."""
     data, rows, identity = target.data, penalty.operator, Scaling(1.0, (target.dim,))
     to_signal, forward, column_sizes = rows.inverse(), data.forward, np.ones(())
     is_small = not is_matrix_free(target)

@@ -11,6 +11,7 @@ from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.inference.routes.exact import ellipsoid_posterior
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT
+from gibbsprior.structure.experts import ExpertField
 from gibbsprior.structure.groups import GroupSum
 from gibbsprior.structure.spectrum import DenseSpectrum
 
@@ -58,7 +59,9 @@ def prefers_stand_in(target: Target) -> bool:
 
 
 def is_matrix_free(target: Target) -> bool:
-    """Whether the gauge is a sum of group norms, and products with A and W beat factorising."""
+    """Whether the prior is Gaussian given variances, and products with A and W beat factorising."""
+    if target.declares(ExpertField):
+        return True  # Its W has tens of rows for each unknown.
     if not target.declares(GroupSum):
         return False
     has_full_map = any(

@@ -14,7 +14,7 @@ from jax.scipy.special import log_ndtr
 from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import Draws, State
 from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
-from gibbsprior.samplers.gibbs.matrix_free import Dynamics, MatrixFreePrecision
+from gibbsprior.samplers.gibbs.matrix_free import Dynamics, MatrixFreePrecision, prior_precision
 from gibbsprior.samplers.gibbs.move import Clock, Fit, Move
 from gibbsprior.samplers.gibbs.reflections import LEAST_MARGIN, Walls, reflections
 from gibbsprior.samplers.tuning import tuned_step
@@ -54,9 +54,10 @@ class CorrectedReflections(Move):
         forward, rows = self.matrix.forward, self.matrix.rows
         # The approximation is taken at the warm-up's mean, since it may not depend on z.
         slope, curvature = self.fit.slope_near(forward.apply(state["anchor"]), data["y"])
+        prior = prior_precision(rows, self.matrix.rows_bound, v)[0]
 
         def force(z: Array) -> Array:
-            return forward.adjoint(slope(forward.apply(z))) + rows.adjoint(rows.apply(z) / v)
+            return forward.adjoint(slope(forward.apply(z))) + prior(z)
 
         def potential(z: Array) -> Array:
             return (rows.apply(z) ** 2 / v).sum() / 2 + self.misfit(forward.apply(z), data["y"])

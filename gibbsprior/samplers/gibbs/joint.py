@@ -16,7 +16,7 @@ from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import Draws, Kernel, State
 from gibbsprior.samplers.gibbs.counts import corrected, first_state
 from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian, warm_up_rate
-from gibbsprior.samplers.gibbs.matrix_free import Dynamics, MatrixFreePrecision
+from gibbsprior.samplers.gibbs.matrix_free import Dynamics, MatrixFreePrecision, prior_precision
 from gibbsprior.samplers.gibbs.move import Clock, Fit, Move
 from gibbsprior.samplers.gibbs.reflections import Walls
 
@@ -72,13 +72,15 @@ class JointReflections(Move):
         # A precision other than 1 goes with Gaussian noise, whose slope it multiplies.
         slope, curvature = fit.slope_near(typical, data["y"])
         tuned = _tuned_mass(push, lambda r: pull(r)[0], curvature, state, clock)
+        pulled = prior_precision(rows, self.matrix.rows_bound, v)[0]
 
         def prior(w: Array) -> Array:
             return (rows.apply(w[:dim]) ** 2 / v).sum() / 2 + fit.parameter_energy(w[dim:])
 
         def force(w: Array) -> Array:
             prediction, back = jax.vjp(predict, w)
-            return back(precision * slope(prediction))[0] + jax.grad(prior)(w)
+            held = [pulled(w[:dim]), jax.grad(fit.parameter_energy)(w[dim:])]
+            return back(precision * slope(prediction))[0] + jnp.concatenate(held)
 
         def potential(w: Array) -> Array:
             return prior(w) + fit.misfit(root * predict(w), root * data["y"])
@@ -89,7 +91,7 @@ class JointReflections(Move):
         inverse_mass = jnp.concatenate([jnp.broadcast_to(inverse_mass, (dim,)), 1 / own_mass])
 
         def stiffness(w: Array) -> Array:
-            held = [rows.adjoint(rows.apply(w[:dim]) / v), self.curvatures * w[dim:]]
+            held = [pulled(w[:dim]), self.curvatures * w[dim:]]
             return inverse_mass * (pull(precision * curvature * push(w))[0] + jnp.concatenate(held))
 
         lower, upper = (jnp.broadcast_to(side, (dim,)) for side in self.walls)

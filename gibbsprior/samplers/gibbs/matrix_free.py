@@ -13,6 +13,8 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
+from gibbsprior.operators.filter_bank import FilterBanks, cut
+from gibbsprior.operators.stencil import Stencil
 
 _REACH = 6.5
 _LONGEST = 400.0
@@ -81,14 +83,12 @@ class MatrixFreePrecision(eqx.Module):
 
     def dynamics(self, v: Array, precision: Array, jitter: Array) -> Dynamics:
         """The motion for these variances and τ. ``jitter``, a normal number, averts resonance."""
-        weights = 1 / v
-        prior_mass = _mass(self.rows_bound, weights)
+        prior, prior_mass = prior_precision(self.rows, self.rows_bound, v)
         data_mass = _mass(self.forward_bound, precision)
         inverse_mass = 1 / (prior_mass + data_mass)
 
         def stiffness(x: Array) -> Array:
-            prior = self.rows.adjoint(weights * self.rows.apply(x))
-            return inverse_mass * (self._gram(x, precision) + prior)
+            return inverse_mass * (self._gram(x, precision) + prior(x))
 
         # The slow directions are those that the prior alone holds, or smooth ones that the data do.
         ratio = jnp.mean(jnp.sqrt(data_mass / prior_mass))
@@ -104,6 +104,20 @@ class MatrixFreePrecision(eqx.Module):
             return precision * self.forward.gram(x)
         waves = self.spectrum * jnp.fft.rfftn(x.reshape(self.grid))
         return precision * jnp.fft.irfftn(waves, self.grid).ravel()
+
+
+def prior_precision(
+    rows: Operator, bound: Operator | Array, v: Array
+) -> tuple[Callable[[Array], Array], Array]:
+    """The map Wᵀ diag(1/v) W, and a diagonal that is at least it.
+
+    The filters in a group of ``FilterBanks`` must share their variance.
+    """
+    weights = 1 / v
+    if isinstance(rows, FilterBanks):
+        stencil = Stencil(rows, [part[0] for part in cut(weights, rows.blocks)])
+        return stencil, stencil.diagonal_bound()
+    return lambda x: rows.adjoint(weights * rows.apply(x)), _mass(bound, weights)
 
 
 def _mass(bound: Operator | Array, weights: Array) -> Array:

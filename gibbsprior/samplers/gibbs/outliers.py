@@ -20,7 +20,7 @@ from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.samplers.chains import Draws, State
 from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
 from gibbsprior.samplers.gibbs.cholesky import DataCholesky, PrecisionCholesky, lower_factor
-from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
+from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision, prior_precision
 from gibbsprior.samplers.gibbs.move import Clock, Fit, GaussianMove, Move
 from gibbsprior.samplers.gibbs.reflections import Walls
 from gibbsprior.structure.outliers import OutlierLaw
@@ -201,11 +201,11 @@ class PixelRefit(Refit):
     def __call__(
         self, noise: Array, law: OutlierLaw, z: Array, precisions: Array, v: Array, residuals: Array
     ) -> tuple[Array, Array]:
-        rows, bound, gains = self.rows, self.rows_bound, self.gains
-        inverse_mass = 1 / abs(bound.adjoint(bound.apply(jnp.ones_like(z)) / v))
+        prior, mass = prior_precision(self.rows, self.rows_bound, v)
+        inverse_mass, gains = 1 / mass, self.gains
 
         def stiffness(x: Array) -> Array:
-            return inverse_mass * rows.adjoint(rows.apply(x) / v)
+            return inverse_mass * prior(x)
 
         kick = jnp.sqrt(inverse_mass / _MARGIN) * noise[: len(z)]
         gap = apply_functions(stiffness, [np.sqrt(1 - NODES / _MARGIN)], [kick])

@@ -1,0 +1,34 @@
+"""The assembled stencil against the matrix that it stands for."""
+
+import jax
+import numpy as np
+import pytest
+from experts import random_body
+
+from gibbsprior.core.precision import to_jax
+from gibbsprior.operators.stencil import Stencil
+
+
+@pytest.mark.parametrize(
+    ("shape", "channel_axis"),
+    [
+        ((2,), None),
+        ((5, 7), None),
+        ((4, 2, 3), 1),
+        pytest.param((3, 1, 4), None, marks=pytest.mark.slow),
+    ],
+)
+def test_products_and_their_bound(rng, x64, shape, channel_axis):
+    field = random_body(shape, channel_axis, 0.5, brightness=True).structure()
+    weights = [np.exp(2 * rng.normal(size=block[1:])) for block in field.blocks]
+    W = field.operator.dense()
+    expected = W.T @ (np.asarray(field.per_row(weights))[:, None] * W)
+
+    @jax.jit
+    def assembled(banks, weights):
+        stencil = Stencil(banks, weights)
+        return jax.lax.map(stencil, np.eye(len(expected))), stencil.diagonal_bound()
+
+    matrix, bound = map(np.array, assembled(to_jax(field.operator), weights))
+    np.testing.assert_allclose(matrix, expected, atol=1e-14 * bound.max())
+    assert np.linalg.eigvalsh(expected / np.sqrt(np.outer(bound, bound))).max() <= 1 + 1e-12
