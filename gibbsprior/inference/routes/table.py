@@ -7,6 +7,7 @@ from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.inference.routes import (
     conjugate,
     exact,
+    experts,
     gibbs,
     gradient,
     independence,
@@ -19,6 +20,7 @@ from gibbsprior.inference.routes.route import Moments, Route
 from gibbsprior.inference.routes.stand_in import has_stand_in
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT
+from gibbsprior.structure.experts import ExpertField
 
 _INTEGRAL = joint.if_parametric(joint.integral, general_integral)
 _ROWS = [
@@ -74,6 +76,16 @@ _ROWS = [
         most_thinning=16,
     ),
     Route(
+        "experts",
+        "a field of experts with a random scale",
+        experts.applies,
+        descent_modes,
+        general_integral,
+        kernel=experts.kernel,
+        warmup=100,
+        most_thinning=8,
+    ),
+    Route(
         "nuts",
         "nothing",
         lambda target: True,
@@ -82,7 +94,9 @@ _ROWS = [
         kernel=joint.if_parametric(joint.nuts_kernel, gradient.nuts_kernel),
         warmup=400,
         most_thinning=4,
-        suits=lambda target: target.prior.convexity().holds is not False,
+        suits=lambda target: (
+            target.declares(ExpertField) or target.prior.convexity().holds is not False
+        ),
     ),
     Route(
         "tempering",

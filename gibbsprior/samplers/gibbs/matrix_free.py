@@ -17,6 +17,8 @@ from gibbsprior.operators.filter_bank import FilterBanks, cut
 from gibbsprior.operators.stencil import Stencil
 
 _REACH = 6.5
+# Learned filters are steeper than differences, and their sweeps cost more to set up.
+_STENCIL_REACH = 3.0
 _LONGEST = 400.0
 
 
@@ -94,6 +96,8 @@ class MatrixFreePrecision(eqx.Module):
         ratio = jnp.mean(jnp.sqrt(data_mass / prior_mass))
         smooth = jnp.minimum(1.2 / ratio, self.rows.shape[1] ** 0.5)
         rough = _REACH * jnp.hypot(1, jnp.minimum(ratio, self.most_ratio))
+        if isinstance(self.rows, FilterBanks):
+            rough *= _STENCIL_REACH
         duration = jnp.minimum(jnp.maximum(rough, smooth), _LONGEST / 1.3)
         return Dynamics(stiffness, inverse_mass, duration * (1 + 0.3 * jnp.tanh(jitter)))
 
