@@ -1,12 +1,13 @@
 """The caller's examples, and checks of them that never copy a whole array."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gibbsprior.core.checks import finite_array, numeric_array, real_array
+from gibbsprior.core.labels import align
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.fitting.sample import Sample, map_blocks
 
@@ -22,8 +23,11 @@ class Examples:
 
 def check_examples(X: Any, weights: Any, center: Any, channel_axis: Any = None) -> Examples:
     """The arguments of ``fit`` that describe the signals. A plain array is not copied or cast."""
+    X, axes = align("X", X, (), "X")
     values = _check_values(X)
     space = SignalSpace.of(values.shape[1:], channel_axis, np.iscomplexobj(values))
+    space, weights = replace(space, axes=axes[1:]), align("weights", weights, axes[:1], "X")[0]
+    center = align("center", center, space.axes, "X")[0]
     shares, kind = _check_weights(weights, len(values)), complex if space.is_complex else float
     sample = Sample(lambda index: space.flatten(np.asarray(values[index], kind)), shares, space.dim)
     if space.is_complex and not isinstance(center, str | None):

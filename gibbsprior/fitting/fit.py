@@ -43,6 +43,7 @@ def fit(
 
     Args:
         X: Real or complex examples along the first axis. A memory-mapped array is read in blocks.
+            The labels of a DataFrame or a DataArray stay with the prior.
         family: "ellipsoid", "lp", "union", "analysis", "dictionary", "schatten" or "flow"; for
             whole images, "tv", "isotropic_tv", "wavelet", "stationary" or "filters"; or a body, of
             which only the dilate is fitted. "auto" compares the first three on held-out examples

@@ -122,7 +122,9 @@ def pose_images(examples: Examples, options: Options, bar: tqdm) -> Problem:
         )
     constant = np.multiply.outer(levels * (not space.is_complex), np.ones(space.grid))
     center = space.from_planes(constant) if examples.center is None else examples.center
-    problem = pose_centered(replace(examples, center=center), options, bar)
+    # The prior serves other scenes too, which lie at other coordinates.
+    anywhere = replace(space, axes=space.unplaced_axes) if len(space.grid) > 1 else space
+    problem = pose_centered(replace(examples, space=anywhere, center=center), options, bar)
     is_few = np.count_nonzero(examples.sample.shares) < _FEW_IMAGES
     return replace(problem, largest_a=_a_of_tiles(problem)) if is_few else problem
 

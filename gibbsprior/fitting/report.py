@@ -44,7 +44,7 @@ class FitReport:
         held_out: The log likelihood in nats per held-out example, where the volume is exact.
         candidates: Everything that was compared.
         convexity_price: The nats per example by which the best convex candidate trails the best.
-        scale_gain: The nats per example that a random scale gains over a fixed one on this body.
+        scale_gain: The nats per held-out example that a random scale gains over a fixed one.
             It is near 0 when the gauges follow Gamma(d, 1).
         notes: Bounds that were reached, and whatever else needs saying.
         gauge_range: The least and greatest gauges of held-out examples under this prior, but for a

@@ -56,7 +56,11 @@ def finish(chosen: Trial, trials: Sequence[Trial], count: int, has_shrinkage: bo
     convex = [candidate.behind_best for candidate in candidates if candidate.convex]
     lacks_volume = problem.folds and not scored
     notes = chosen.notes + model.outcome.notes + dilation.limits
-    gains = scale_gains(gauges, shares, problem.dim)
+    new, new_shares = _new_gauges(chosen, gauges, trained)
+    gain = weighted_mean(
+        scale_gains(new, new_shares, problem.dim), new_shares, "mean over examples"
+    )
+    ends = np.quantile(new, [_STRAY, 1 - _STRAY], weights=new_shares, method="inverted_cdf")
     report = FitReport(
         chosen.family,
         count,
@@ -69,9 +73,9 @@ def finish(chosen: Trial, trials: Sequence[Trial], count: int, has_shrinkage: bo
         held_out=next((c.held_out for c in candidates if c.chosen), None),
         candidates=candidates,
         convexity_price=min(convex, key=float) if 0 < len(convex) < len(candidates) else None,
-        scale_gain=weighted_mean(gains, shares, "mean over examples") if count > 1 else None,
+        scale_gain=gain if count > 1 else None,
         notes=notes + ((_NO_VOLUME,) if lacks_volume else ()),
-        gauge_range=_gauge_range(chosen, gauges, trained, dilation),
+        gauge_range=tuple((ends / dilation.factor).tolist()),
     )
     body = model.body(dilation.factor)
     return GibbsPrior(body, problem.center, shape=problem.space, scale=dilation.law, report=report)
@@ -102,17 +106,16 @@ def _past_atoms(problem: Problem, model: Model, shrinkage: float, dilation: Dila
     return Dilation(dilation.factor * ratio, limits=(note,))
 
 
-def _gauge_range(
-    trial: Trial, gauges: np.ndarray, trained: Dilation, final: Dilation
-) -> tuple[float, float]:
-    """That of held-out examples under the final dilate; or, with no folds, of these gauges."""
-    shares = trial.problem.everything.shares
-    if trial.problem.folds:
-        # Models with shrinkage are dilated alike on folds and on all examples.
-        unit = 1 if trial.shrinkage else trained.factor
-        gauges, shares = unit * trial.gauges, trial.problem.held_out_shares
-    ends = np.quantile(gauges, [_STRAY, 1 - _STRAY], weights=shares, method="inverted_cdf")
-    return float(ends[0] / final.factor), float(ends[1] / final.factor)
+def _new_gauges(trial: Trial, own: np.ndarray, trained: Dilation) -> tuple[np.ndarray, np.ndarray]:
+    """The gauges and shares of held-out examples, in the units of the refitted model's ``own``.
+
+    With no folds, the model has few parameters, and the examples' own gauges stand in.
+    """
+    if not trial.problem.folds:
+        return own, trial.problem.everything.shares
+    # Models with shrinkage are dilated alike on folds and on all examples.
+    unit = 1 if trial.shrinkage else trained.factor
+    return unit * trial.gauges, trial.problem.held_out_shares
 
 
 def _best(trials: Sequence[Trial]) -> Trial:

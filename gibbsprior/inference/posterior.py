@@ -19,6 +19,7 @@ from gibbsprior.inference.concavity import log_concavity
 from gibbsprior.inference.distance import tv_bounds
 from gibbsprior.inference.draws import draws_of, keep, keep_mixed, run_of, sample
 from gibbsprior.inference.forward import read_forward, typical_signal
+from gibbsprior.inference.labels import Labels
 from gibbsprior.inference.mode import find_modes
 from gibbsprior.inference.model import NumPyroKernel, run_model
 from gibbsprior.inference.reweighting import Reweighted, reweight
@@ -37,6 +38,8 @@ _OWN_DATA: Any = object()
 
 class Posterior:
     """The posterior of x given y = Ax + noise, under a Gibbs prior.
+
+    pandas and xarray arguments are matched by their labels, and refused if those differ.
 
     Args:
         prior: From ``fit``, ``project`` or ``GibbsPrior``. An image prior is resized to A's input.
@@ -68,9 +71,10 @@ class Posterior:
         if isinstance(A, Operator) and len(A.input_shape) == len(prior.event_shape):
             prior = prior.resized(A.input_shape)
         self.prior, self._space = prior, prior.space
-        term, box = prior_term(prior), read_bounds(bounds, self._space.shape)
+        labels, A = Labels.of(prior.space.axes, len(prior.event_shape), A)
+        term, box = prior_term(prior), read_bounds(labels.bounds(bounds), self._space.shape)
         self.operator = read_forward(A, self._space, lambda: typical_signal(term, box))
-        self._stack = Stack.of(term, self._space, self.operator, y, noise, box, baseline)
+        self._stack = Stack.of(term, self._space, self.operator, y, noise, box, baseline, labels)
 
     def with_measurements(self, y: Any) -> "Posterior":
         """The posterior for another ``y``, sharing this one's factorisations.
@@ -79,7 +83,7 @@ class Posterior:
         2
         """
         posterior = copy.copy(self)
-        posterior._stack = Stack(self._stack.target, self.operator, y)
+        posterior._stack = Stack(self._stack.target, self.operator, y, self._stack.labels)
         return posterior
 
     @property
@@ -321,7 +325,8 @@ class Posterior:
         array([-1.84, -2.34])
         """
         block = self._single("log_likelihood")
-        return block.target.data.log_likelihood(self._space.read("x", x), block.y)
+        space = replace(self._space, axes=self._stack.labels.signal)
+        return block.target.data.log_likelihood(space.read("x", x), block.y)
 
     def log_concavity(self) -> Verdict:
         """Whether the posterior is log-concave. A stack's witness is for its first measurement.
