@@ -48,7 +48,7 @@ class FitReport:
             It is near 0 when the gauges follow Gamma(d, 1).
         notes: Bounds that were reached, and whatever else needs saying.
         gauge_range: The least and greatest gauges of held-out examples under this prior, but for a
-            stray 0.1% at each end. The image families and a given body use all the examples.
+            stray 1% at each end. The image families and a given body use all the examples.
 
     Example:
         >>> report = gp.fit(np.random.default_rng(0).normal(size=(50, 2)), "ellipsoid").report

@@ -17,7 +17,7 @@ _NO_VOLUME = (
 )
 
 
-_STRAY = 1e-3
+_STRAY = 0.01
 
 
 def with_best_scale(trial: Trial) -> Trial:

@@ -3,6 +3,7 @@
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from scipy import stats
 from tolerances import assert_within_errors
 
 import gibbsprior as gp
@@ -52,9 +53,9 @@ def test_the_range_of_gauges_is_that_of_new_examples(rng, count, dim, tmp_path):
     gp.save(gp.fit(X[:count], "ellipsoid"), tmp_path / "prior.npz")
     prior = gp.load(tmp_path / "prior.npz")
     (least, greatest), gauges = prior.report.gauge_range, prior.gauges(X[count:])
-    # The mass beyond the k-th extreme of n gauges is about Gamma(k)/n, and k is 1 or 2.
+    # The mass beyond the k-th extreme of n gauges is about Gamma(k)/n, and k is 1% of n, or 1.
     for beyond in (gauges < least, gauges > greatest):
-        assert beyond.mean() < 10 / min(count, 1000)
+        assert beyond.mean() < stats.gamma.isf(1e-5, 1 + count // 100) / count
     assert gauges.min() / 1.5 < least < greatest < 1.5 * gauges.max()
 
 

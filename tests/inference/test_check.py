@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy import ndimage, stats
 from skimage import data, transform
-from tolerances import FALSE_ALARM
+from tolerances import FALSE_ALARM, assert_mean
 
 import gibbsprior as gp
+from gibbsprior.inference.hidden_noise import hidden_noise
 
 pytestmark = pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")
 
@@ -52,6 +53,16 @@ def test_a_right_model_passes(count, rng):
 def test_a_mistake_is_named(count, spoil, cause, rng):
     A, y = problem(count, rng)
     assert causes(PRIOR, A, *spoil(y)).count(cause) >= 0.95 * ROWS
+
+
+def test_noise_that_a_random_scale_absorbs_is_found_and_sized(rng):
+    factor = np.diag(np.geomspace(1, 1e-4, 60))
+    prior = gp.GibbsPrior(gp.Ellipsoid(factor), scale=gp.RandomScale(0.5, 0.05))
+    y = rng.normal(size=(50, 60)) @ factor + SD * rng.normal(size=(50, 60))
+    assert set(causes(prior, 1.0, y, SD)) == {None}
+    assert None not in causes(prior, 1.0, y, SD / 100)
+    sizes = hidden_noise(gp.Posterior(prior, 1.0, y, SD / 100)._stack.blocks[0])[0]
+    assert_mean(sizes**2, 100**2)
 
 
 @pytest.mark.arviz

@@ -9,8 +9,9 @@ import numpy as np
 from gibbsprior.core.memo import remembered
 from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.inference.routes.exact import ellipsoid_posterior
+from gibbsprior.inference.routes.route import Spectra
 from gibbsprior.inference.target import Target
-from gibbsprior.inference.terms.data import SVD_LIMIT
+from gibbsprior.inference.terms.data import SVD_LIMIT, LinearGaussian
 from gibbsprior.structure.experts import ExpertField
 from gibbsprior.structure.groups import GroupSum
 from gibbsprior.structure.spectrum import DenseSpectrum
@@ -37,6 +38,14 @@ class StandIn:
     def coordinates(self, x: np.ndarray) -> np.ndarray:
         """Values of x − center, in the spectrum's basis."""
         return x @ np.linalg.inv(self.spectrum.basis).T
+
+
+def learned_spectra(target: Target, y: np.ndarray) -> Spectra:
+    """The stand-in's spectrum, where that describes the measurements of real signals."""
+    is_gaussian = isinstance(target.data, LinearGaussian)
+    if not (is_gaussian and target.prior.is_learned and prefers_stand_in(target)):
+        return []
+    return [(_shared_spectrum(target), target.about_center(y))]
 
 
 def covering_factor(target: Target) -> float:

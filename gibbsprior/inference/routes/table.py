@@ -17,7 +17,7 @@ from gibbsprior.inference.routes import (
 from gibbsprior.inference.routes.descent import descent_modes
 from gibbsprior.inference.routes.integral import general_integral
 from gibbsprior.inference.routes.route import Moments, Route
-from gibbsprior.inference.routes.stand_in import has_stand_in
+from gibbsprior.inference.routes.stand_in import has_stand_in, learned_spectra
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT
 from gibbsprior.structure.experts import ExpertField
@@ -72,6 +72,7 @@ _ROWS = [
         descent_modes,
         _INTEGRAL,
         kernel=gibbs.kernel,
+        spectra=learned_spectra,
         warmup=400,
         most_thinning=16,
     ),
@@ -92,6 +93,7 @@ _ROWS = [
         descent_modes,
         _INTEGRAL,
         kernel=joint.if_parametric(joint.nuts_kernel, gradient.nuts_kernel),
+        spectra=learned_spectra,
         warmup=400,
         most_thinning=4,
         suits=lambda target: (

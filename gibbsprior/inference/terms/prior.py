@@ -96,6 +96,11 @@ class PriorTerm(eqx.Module):
         return draws["gauge"]
 
     @property
+    def is_learned(self) -> bool:
+        """Hook: whether it came from real signals, so that ``rounding`` has their covariance."""
+        return False
+
+    @property
     def expects_smoothness(self) -> bool:
         """Hook: whether neighbouring entries should be alike."""
         return False
@@ -117,11 +122,18 @@ class GibbsTerm(PriorTerm):
 
     body: StarBody
     gauge_range: np.ndarray | None = None
+    learned: np.ndarray | None = None
 
     @staticmethod
     def of(prior: GibbsPrior) -> "GibbsTerm":
         usual = usual_gauges(prior, [prior.scale])
-        return GibbsTerm(prior.flat_center, prior.scale, prior.body, usual)
+        return GibbsTerm(
+            prior.flat_center, prior.scale, prior.body, usual, np.array(prior.report is not None)
+        )
+
+    @property
+    def is_learned(self) -> bool:
+        return bool(self.learned)
 
     @property
     def usual_gauges(self) -> tuple[float, float]:
