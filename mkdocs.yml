@@ -33,6 +33,7 @@ nav:
   - glossary.md
   - From examples to error bars:
       - fitting.md
+      - labels.md
       - posterior.md
       - checking.md
       - samplers.md
@@ -48,6 +49,7 @@ nav:
       - devices.md
   - Case studies:
       - case-studies/spectra.md
+      - case-studies/fermentation.md
       - case-studies/patches.md
       - case-studies/digits.md
       - case-studies/low-rank.md

@@ -58,6 +58,16 @@ def test_spectra(results):
     assert results.log_likelihood["Gaussian"] < -1000
 
 
+def test_fermentation(results):
+    # The problem is the page's own.
+    assert results["rmse"] == pytest.approx(0.0016, rel=0.1)
+    assert results["rmse of the prior's centre"] == pytest.approx(0.034, abs=5e-4)
+    assert_within_errors(results["coverage"], 0.923, results["coverage_se"])
+    assert results["false alarms"] <= 0.02
+    assert results["y in other units: caught"] >= 0.95
+    assert results["labels dropped: rmse"] == pytest.approx(0.06, rel=0.1)
+
+
 def test_digits(results):
     mixture, union = "mixture of 8 Gaussians", "union of 8"
     assert_beats(results, mixture, union)

@@ -38,7 +38,7 @@ COMBINATIONS = {
 MEMORY = {"of memory available": lambda: posterior().sample(10**12)}
 # The largest size that is allowed, and a call at a given size.
 SIZES = {
-    "This family keeps dense matrices": (2048, lambda n: gp.fit(examples(n))),
+    "This family keeps dense matrices": (2048, lambda n: gp.fit(examples(n), "ellipsoid")),
     "A bare log density is limited": (256, lambda n: gp.project(lambda x: -x @ x, dim=n)),
     "Integrals along rays are limited": (
         1024,
