@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,8 +11,9 @@ import numpy as np
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.image import resized_shape
-from gibbsprior.core.checks import integer, positive, real_array, shape_tuple
+from gibbsprior.core.checks import integer, positive, real_array
 from gibbsprior.core.precision import Array
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.core.verdict import Verdict
 from gibbsprior.gauges.convexity import DECIDED_LIMIT
 from gibbsprior.structure.experts import Bank, ExpertField
@@ -33,12 +33,14 @@ class ExpertsBody(StarBody):
         channel_axis: That axis, or None.
         mean_weight: 1/the standard deviation of each channel's mean. By default it is so small
             that no offset of a real signal matters.
+        is_complex: The filters span the real parts of the channels, and then the imaginary parts.
     """
 
     banks: tuple[Bank, ...]
     mean_weight: Array
     shape: tuple[int, ...] = eqx.field(static=True)
     channel_axis: int | None = eqx.field(static=True)
+    is_complex: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -46,14 +48,11 @@ class ExpertsBody(StarBody):
         shape: Any,
         channel_axis: int | None = None,
         mean_weight: Any = None,
+        is_complex: bool = False,
     ) -> None:
-        self.shape = shape_tuple("shape", shape)
-        rank, channels = len(self.shape), 1
-        if channel_axis is not None:
-            channel_axis = np.lib.array_utils.normalize_axis_index(channel_axis, rank)
-            rank, channels = rank - 1, self.shape[channel_axis]
-        self.channel_axis = channel_axis
-        self.banks = tuple(_checked(bank, rank, channels) for bank in banks)
+        space = SignalSpace.of(shape, channel_axis, is_complex)
+        self.shape, self.channel_axis, self.is_complex = space.shape, space.channel_axis, is_complex
+        self.banks = tuple(_checked(bank, len(space.grid), space.plane_count) for bank in banks)
         if mean_weight is None:
             mean_weight = max(abs(b.filters).max() / b.deviations.max() for b in self.banks)
             mean_weight /= MEAN_WIDTH
@@ -61,14 +60,20 @@ class ExpertsBody(StarBody):
 
     @property
     def dim(self) -> int:
-        return math.prod(self.shape)
+        return self.space.dim
+
+    @property
+    def space(self) -> SignalSpace:
+        return SignalSpace(self.shape, self.channel_axis, self.is_complex)
 
     @property
     def signal_shape(self) -> tuple[int, ...]:
         return self.shape
 
     def structure(self) -> ExpertField:
-        return ExpertField.of(self.banks, self.mean_weight, self.shape, self.channel_axis)
+        return ExpertField.of(
+            self.banks, self.mean_weight, self.shape, self.channel_axis, self.is_complex
+        )
 
     def point_gauge(self, x: Array) -> Array:
         return self.structure().gauge(x)
@@ -76,11 +81,13 @@ class ExpertsBody(StarBody):
     def dilate(self, t: Any) -> ExpertsBody:
         t = positive("The dilation t", t)
         banks = [replace(bank, filters=bank.filters / t) for bank in self.banks]
-        return ExpertsBody(banks, self.shape, self.channel_axis, self.mean_weight / t)
+        return ExpertsBody(
+            banks, self.shape, self.channel_axis, self.mean_weight / t, self.is_complex
+        )
 
     def resized(self, shape: tuple[int, ...]) -> ExpertsBody:
         shape = resized_shape(self.shape, shape)
-        return ExpertsBody(self.banks, shape, self.channel_axis, self.mean_weight)
+        return ExpertsBody(self.banks, shape, self.channel_axis, self.mean_weight, self.is_complex)
 
     def decide_convexity(self, seed: int) -> Verdict:
         if all(bank.log_weights.shape[1] == 1 for bank in self.banks):

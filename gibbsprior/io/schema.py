@@ -98,7 +98,11 @@ SCHEMA = {
     "body.coupled": Entry("bodies.channels.CoupledBody", "grey space mixing", build=CoupledBody),
     "body.dilate": Entry("bodies.base.Dilate", _PULLBACK),
     "body.ellipsoid": Entry("bodies.linear.Ellipsoid", _PULLBACK),
-    "body.experts": Entry("bodies.experts.ExpertsBody", "banks mean_weight shape channel_axis"),
+    "body.experts": Entry(
+        "bodies.experts.ExpertsBody",
+        "banks mean_weight shape channel_axis is_complex",
+        {"is_complex": False},
+    ),
     "body.faceted": Entry("bodies.polytope.Faceted", "cones normals"),
     "body.filters": Entry("bodies.filters.FilterBody", _PULLBACK),
     "body.flow": Entry("bodies.flow.HomogeneousFlow", "linears inputs outputs"),

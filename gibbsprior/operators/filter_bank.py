@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.core.precision import Array
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.operators.base import Operator, as_stored, with_absolute_arrays
 
 
@@ -83,19 +84,21 @@ class FilterBanks(Operator):
     Attributes:
         filters: For each bank, of shape (size, groups, channels, *window).
         dilations: For each bank, the distance between its taps.
-        channel_axis: The axis of ``input_shape`` that holds the channels, counted from 0, or None.
     """
 
     filters: tuple[Array, ...]
     mean_weight: Array
     dilations: tuple[int, ...] = eqx.field(static=True)
-    input_shape: tuple[int, ...] = eqx.field(static=True)
-    channel_axis: int | None = eqx.field(static=True)
+    space: SignalSpace = eqx.field(static=True)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.space.real_shape
 
     @property
     def grid(self) -> tuple[int, ...]:
         """The shape of one channel."""
-        return tuple(n for axis, n in enumerate(self.input_shape) if axis != self.channel_axis)
+        return self.space.grid
 
     @property
     def blocks(self) -> tuple[tuple[int, int, int], ...]:
@@ -110,14 +113,11 @@ class FilterBanks(Operator):
 
     def planes(self, x: Array) -> Array:
         """A flat signal, with shape (channels, *grid)."""
-        signal = x.reshape(self.input_shape)
-        if self.channel_axis is None:
-            return signal[None]
-        return jnp.moveaxis(signal, self.channel_axis, 0)
+        return self.space.planes(x)
 
     def flat(self, planes: Array) -> Array:
         """The inverse of ``planes``."""
-        return jnp.moveaxis(planes, 0, self.channel_axis or 0).ravel()
+        return self.space.from_planes(planes)
 
     def responses(self, x: Array) -> list[Array]:
         """The image of x, cut into ``blocks``."""

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.core.precision import Array
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.numerics.ray_integral import Terms, log_ray_integral
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.filter_bank import FilterBanks, cut
@@ -104,13 +105,16 @@ class ExpertField(eqx.Module):
         mean_weight: Array,
         shape: tuple[int, ...],
         channel_axis: int | None = None,
+        is_complex: bool = False,
     ) -> ExpertField:
         """The field of these banks, times a standard Gaussian in mean_weight·(each channel's mean).
 
         It checks nothing, so the banks may be traced.
         """
         filters, dilations = zip(*((bank.filters, bank.dilation) for bank in banks), strict=True)
-        operator = FilterBanks(filters, mean_weight, dilations, shape, channel_axis)
+        operator = FilterBanks(
+            filters, mean_weight, dilations, SignalSpace(shape, channel_axis, is_complex)
+        )
         gaussian = Potentials(np.zeros((1, 1, 1)), np.ones((1, 1, 1)))
         return ExpertField(operator, (*map(Potentials.of, banks), gaussian), operator.blocks)
 

@@ -54,6 +54,14 @@ def test_coupled_total_variation_matches_its_formula(rng, isotropic):
         prior.resized((4, 2, 5))
 
 
+def test_a_trained_prior_ignores_the_phase(rng):
+    z = complex_normal(rng, 5, 6, 2)
+    prior = gp.image_prior((4, 4, 2), "piecewise", channel_axis=-1, complex=True).resized(z.shape)
+    first, turned, scrambled = prior.gauges([z, TURN * z, z * [[[1]], [[-1]], [[1]], [[1]], [[1]]]])
+    assert turned == pytest.approx(first, rel=1e-9)
+    assert scrambled != pytest.approx(first, rel=1e-9)
+
+
 def test_a_complex_walk_has_steps_of_the_planar_laplace_law(x64):
     prior = gp.total_variation_prior(3, weight=2, complex=True)
     draws = np.asarray(prior.sample(jax.random.key(0), (4000,)))

@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from gibbsprior.bodies.experts import ExpertsBody
-from gibbsprior.core.checks import one_of, shape_tuple
+from gibbsprior.core.checks import one_of
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.fitting.experts.banks import bank_of
 from gibbsprior.fitting.experts.chains import Field
 from gibbsprior.priors.gibbs import GibbsPrior
@@ -17,7 +18,11 @@ _RANKS = {"photograph": (2,), "piecewise": (1, 2, 3), "spots": (1, 2, 3)}
 
 
 def image_prior(
-    shape: int | tuple[int, ...], kind: str = "photograph", *, channel_axis: int | None = None
+    shape: int | tuple[int, ...],
+    kind: str = "photograph",
+    *,
+    channel_axis: int | None = None,
+    complex: bool = False,
 ) -> GibbsPrior:
     """A trained non-convex prior for whole images, for a user with no examples.
 
@@ -31,6 +36,7 @@ def image_prior(
             fluorescence, stars and spectral peaks. The last two take 1 to 3 spatial axes.
         channel_axis: The axis of channels, whose edges then tend to coincide. A photograph's three
             channels are taken to be red, green and blue, in that order.
+        complex: The signal is complex, and the result follows any global change of phase.
 
     Returns:
         The prior, centred on zero.
@@ -39,16 +45,18 @@ def image_prior(
         >>> gp.image_prior((8, 8), "piecewise").event_shape
         (8, 8)
     """
-    shape, ranks = shape_tuple("shape", shape), _RANKS[one_of("kind", kind, tuple(_RANKS))]
-    rank = len(shape) - (channel_axis is not None)
+    space, ranks = (
+        SignalSpace.of(shape, channel_axis, complex),
+        _RANKS[one_of("kind", kind, tuple(_RANKS))],
+    )
+    rank = len(space.grid)
     if rank not in ranks:
         raise ValueError(
             f"The {kind!r} prior is for signals with {' or '.join(map(str, ranks))} spatial axes, "
             f"but shape {shape} has {rank}. If an axis holds channels, name it as channel_axis. "
             "Otherwise try another kind, or total_variation_prior."
         )
-    channels = 1 if channel_axis is None else shape[channel_axis]
     with np.load(WEIGHTS / f"{kind}_{rank}.npz") as stored:
-        bank = bank_of(Field(**stored), channels)
-    body = ExpertsBody([bank], shape, channel_axis)
-    return GibbsPrior(body, shape=shape, scale=RandomScale(0.01, 1e-30))
+        bank = bank_of(Field(**stored), space.plane_count)
+    body = ExpertsBody([bank], shape, channel_axis, is_complex=space.is_complex)
+    return GibbsPrior(body, scale=RandomScale(0.01, 1e-30))
