@@ -1,7 +1,5 @@
 """The mode of any target, by descent."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -36,22 +34,35 @@ def descent_modes(
     ``starts`` holds a signal for each row to begin at.
     """
     if target.data.fits_densely(_BFGS_LIMIT):
-        solved = _small_modes(target, y, weights, rng, starts)
+        stand_in, is_concave = StandIn(target, y), target.prior.convexity().holds is False
+        own = [target.center + stand_in.posterior.mean()[None]]
+        own += [target.center + stand_in.covering_draws(rng, _RANDOM_STARTS)] if is_concave else []
+        own += [] if starts is None else [starts[None]]
+        x, converged = descents(target, stand_in, np.concatenate(own), y, weights, rng)
     else:
-        solved = [
-            _large_mode(target, *row)
-            for row in zip(y, weights, [None] * len(y) if starts is None else starts, strict=True)
-        ]
-    x, converged = (np.array(part) for part in zip(*solved, strict=True))
+        rows = zip(y, weights, [None] * len(y) if starts is None else starts, strict=True)
+        solved = [_large_mode(target, *row) for row in rows]
+        x, converged = (np.array(part) for part in zip(*solved, strict=True))
     return or_center(target, x, y, weights), converged
 
 
 def or_center(target: Target, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """x, or the centre where the gauge's kink makes that the mode, which descents only approach."""
     pair = np.stack([np.broadcast_to(target.box.clip(target.center), x.shape), x])
-    values = weights * target.prior.gauge_rows(pair - target.center)
-    values += _misfit_rows(target, pair, y, _SOFTNESSES[-1])
+    values = _values(target, pair, y, weights)
     return np.where((values[0] <= values[1])[:, None], *pair)
+
+
+def best_of(target: Target, found: list[Modes], y: np.ndarray, weights: np.ndarray) -> Modes:
+    """For each row, the lowest of these and the centre."""
+    x, converged = map(np.stack, zip(*found, strict=True))
+    best = np.nanargmin(_values(target, x, y, weights), axis=0), np.arange(len(y))
+    return or_center(target, x[best], y, weights), converged[best]
+
+
+def _values(target: Target, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    gauges = target.prior.gauge_rows(x - target.center)
+    return weights * gauges + _misfit_rows(target, x, y, _SOFTNESSES[-1])
 
 
 def _misfit_rows(target: Target, x: np.ndarray, y: np.ndarray, softness: float) -> np.ndarray:
@@ -68,27 +79,24 @@ def _objective(
     return misfit + (0 if weight is None else weight * target.prior.point_gauge(x - target.center))
 
 
-def _small_modes(
+def descents(
     target: Target,
+    stand_in: StandIn,
+    starts: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
     rng: np.random.Generator,
-    given: np.ndarray | None,
-) -> list[tuple[Any, Any]]:
-    stand_in = StandIn(target, y)
-    starts = stand_in.posterior.mean()[None]
-    if target.prior.convexity().holds is False:
-        starts = np.concatenate([starts, stand_in.covering_draws(rng, _RANDOM_STARTS)])
-    if given is not None:
-        starts = np.concatenate([[given - target.center], starts])
+) -> Modes:
+    """The best that BFGS reaches from signals of shape (count, stack, dim), in this metric."""
     spread = np.sqrt(stand_in.posterior.coordinate_moments()[1])
     sd = np.sqrt(spread**2 @ stand_in.spectrum.basis.T**2)
     # A start on a kink or on a bound has no gradient to follow.
-    starts = target.center + starts + 1e-3 * sd * rng.standard_normal(starts.shape)
+    starts = starts + 1e-3 * sd * rng.standard_normal(starts.shape)
     starts = target.box.mirror(starts).swapaxes(0, 1)
     shared = to_jax((target, stand_in.spectrum.basis))
     rows = zip(spread, sd, starts, y, weights, strict=True)
-    return [_descend(*shared, *map(np.asarray, row)) for row in rows]
+    x, converged = zip(*(_descend(*shared, *map(np.asarray, row)) for row in rows), strict=True)
+    return np.array(x), np.array(converged)
 
 
 @eqx.filter_jit

@@ -13,6 +13,7 @@ from gibbsprior.inference.routes import (
     independence,
     joint,
     mixture,
+    parts,
 )
 from gibbsprior.inference.routes.descent import descent_modes
 from gibbsprior.inference.routes.integral import general_integral
@@ -26,7 +27,7 @@ _INTEGRAL = joint.if_parametric(joint.integral, general_integral)
 _ROWS = [
     Route(
         "exact",
-        "an ellipsoid prior, Gaussian noise of known size, no bounds, and either at most "
+        "an ellipsoid prior, Gaussian noise, no bounds, and either at most "
         f"{SVD_LIMIT} unknowns or a problem that the Fourier transform diagonalises",
         exact.applies,
         exact.modes,
@@ -55,7 +56,7 @@ _ROWS = [
     ),
     Route(
         "independence",
-        "a union of ellipsoids, Gaussian noise of known size, and no bounds",
+        "a union of ellipsoids, Gaussian noise, and no bounds",
         independence.applies,
         independence.modes,
         independence.integral,
@@ -63,6 +64,16 @@ _ROWS = [
         spectra=independence.spectra,
         warmup=60,
         most_thinning=16,
+    ),
+    Route(
+        "parts",
+        f"a union or a mixture of ellipsoids, and at most {SVD_LIMIT} unknowns",
+        parts.applies,
+        parts.modes,
+        parts.integral,
+        kernel=parts.kernel,
+        warmup=150,
+        most_thinning=8,
     ),
     Route(
         "gibbs",

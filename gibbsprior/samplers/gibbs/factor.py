@@ -1,0 +1,30 @@
+"""The factor of a Gaussian's precision, which survives nearly noiseless data."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+
+from gibbsprior.core.precision import Array
+
+
+def stable_factor(
+    gram: Array, information: Array, rows: Callable[[], Array]
+) -> tuple[Array, Array]:
+    """The lower Cholesky factor L of MᵀM, and L⁻¹Mᵀb, given MᵀM and Mᵀb.
+
+    Where some rows of M dwarf the rest, forming MᵀM has rounded the small ones away. Then the
+    matrix [M b], which ``rows`` makes, is factorised itself, at several times the cost.
+    """
+    factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
+    is_sound = (jnp.diag(factor) ** 2 > jnp.finfo(gram.dtype).eps ** 0.6 * jnp.diag(gram)).all()
+
+    def unsquared() -> tuple[Array, Array]:
+        triangle = jnp.linalg.qr(rows(), mode="r")[: len(gram)]
+        triangle *= jnp.sign(jnp.diag(triangle))[:, None]
+        return triangle[:, :-1].T, triangle[:, -1]
+
+    return jax.lax.cond(
+        is_sound, lambda: (factor, solve_triangular(factor, information, lower=True)), unsquared
+    )
