@@ -14,6 +14,7 @@ from gibbsprior.core.space import SignalSpace
 from gibbsprior.inference.baseline import read_baseline
 from gibbsprior.inference.box import Box
 from gibbsprior.inference.forward import Tangent
+from gibbsprior.inference.identification import require_known_level
 from gibbsprior.inference.labels import UNLABELLED, Labels
 from gibbsprior.inference.measurements import Measurements, layouts, read_measurements
 from gibbsprior.inference.noise.base import NoiseModel
@@ -88,7 +89,9 @@ class Stack:
         labels = labels.measuring(y, shapes)[0]
         B = read_baseline(labels.baseline(baseline), shapes, 1 + operator.is_complex)
         data = data_term(operator, flat_noise(labels.noise(noise), operator, space), observed, B)
-        return Stack(Target(prior, data, space, box), operator, y, labels)
+        target = Target(prior, data, space, box)
+        require_known_level(target)
+        return Stack(target, operator, y, labels)
 
     def __len__(self) -> int:
         return len(self.measurements.values)

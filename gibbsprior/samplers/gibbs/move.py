@@ -4,6 +4,7 @@ import abc
 from collections.abc import Callable
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -35,7 +36,10 @@ class Fit(eqx.Module):
 
 
 class Move(eqx.Module):
-    """A move that leaves exp(−τ·misfit(Az, y) − Σ (Wz)²/2v) invariant."""
+    """A move that is reversible for exp(−τ·misfit(Az, y) − Σ (Wz)²/2v).
+
+    Some sweeps use it as the proposal of a Metropolis test, so invariance is not enough.
+    """
 
     def init(self, z: np.ndarray) -> Draws:
         """What it adds to the state. The kernel keeps an "anchor" at the warm-up's mean."""
@@ -78,3 +82,15 @@ class GaussianMove(Move):
         self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Clock
     ) -> State:
         return {"z": self(noise, state["z"], v, precision, data)}
+
+
+def in_either_order(
+    coin: Array, first: Callable[[State], State], second: Callable[[State], State], state: State
+) -> State:
+    """Two reversible steps, ordered by a normal number's sign, which keeps the pair reversible."""
+
+    def take(index: Array, state: State) -> State:
+        steps = (lambda state, step=step: state | step(state) for step in (first, second))
+        return jax.lax.cond((index == 0) == (coin > 0), *steps, state)
+
+    return jax.lax.fori_loop(0, 2, take, state)

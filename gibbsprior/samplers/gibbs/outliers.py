@@ -21,7 +21,7 @@ from gibbsprior.samplers.chains import Draws, State
 from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
 from gibbsprior.samplers.gibbs.cholesky import DataCholesky, PrecisionCholesky, lower_factor
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision, prior_precision
-from gibbsprior.samplers.gibbs.move import Clock, Fit, GaussianMove, Move
+from gibbsprior.samplers.gibbs.move import Clock, Fit, GaussianMove, Move, in_either_order
 from gibbsprior.samplers.gibbs.reflections import Walls
 from gibbsprior.structure.outliers import OutlierLaw
 
@@ -31,7 +31,7 @@ _LOOSEST = 1e8
 
 
 class Refit(eqx.Module):
-    """A joint move of z and the precisions λ, for exp(−Σ λ(Az − y)²/2 − Σ (Wz)²/2v)."""
+    """A reversible move of z and the precisions λ, for exp(−Σ λ(Az − y)²/2 − Σ (Wz)²/2v)."""
 
     @abc.abstractmethod
     def noise_size(self) -> int:
@@ -64,11 +64,11 @@ class Outliers(Move):
     def init(self, z: np.ndarray) -> Draws:
         return self.move.init(z)
 
-    def at(self, u: Array) -> Move:
-        return replace(self, move=self.move.at(u), u=u)
+    def at(self, u: Array | None) -> "Outliers":
+        return self if u is None else replace(self, move=self.move.at(u), u=u)
 
     def noise_size(self, dim: int) -> int:
-        own = self.refit.noise_size() if self.refit else 0
+        own = 1 + self.refit.noise_size() if self.refit else 0
         return self.move.noise_size(dim) + self.count + own
 
     def allows(self, z: Array) -> Array:
@@ -80,17 +80,30 @@ class Outliers(Move):
     def advance(
         self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Clock
     ) -> State:
-        z, y = state["z"], data["y"]
-        first, second, rest = jnp.split(noise, np.cumsum([self.move.noise_size(len(z)), len(y)]))
-        residuals = self._residuals(self.forward.apply(z), y)
-        precisions = self.law.draw(ndtr(second), residuals)
-        if self.refit:
-            z, precisions = self.refit(rest, self.law, z, precisions, v, residuals)
-        if not isinstance(self.move, GaussianMove):
-            return self.move.advance(first, state | {"z": z}, v, precisions, data, clock)
-        roots = jnp.sqrt(precisions)
-        data = {"y": roots * y, "backprojection": self.forward.adjoint(precisions * y)}
-        return {"z": _weighted(self.move, self.forward, roots)(first, z, v, precision, data)}
+        y, ends = data["y"], np.cumsum([self.move.noise_size(len(state["z"])), self.count])
+        for_move, for_law, for_refit = jnp.split(noise, ends)
+
+        def residuals(state: State) -> Array:
+            return self.at(state.get("u"))._residuals(self.forward.apply(state["z"]), y)
+
+        def move(state: State) -> State:
+            precisions = state["precisions"]
+            if not isinstance(self.move, GaussianMove):
+                return self.move.advance(for_move, state, v, precisions, data, clock)
+            roots = jnp.sqrt(precisions)
+            own = {"y": roots * y, "backprojection": self.forward.adjoint(precisions * y)}
+            weighted = _weighted(self.move, self.forward, roots)
+            return {"z": weighted(for_move, state["z"], v, precision, own)}
+
+        def refit(state: State) -> State:
+            assert self.refit is not None
+            given = state["z"], state["precisions"], v, residuals(state)
+            z, precisions = self.refit(for_refit[1:], self.law, *given)
+            return {"z": z, "precisions": precisions}
+
+        both = state | {"precisions": self.law.draw(ndtr(for_law), residuals(state))}
+        both |= in_either_order(for_refit[0], refit, move, both) if self.refit else move(both)
+        return {name: both[name] for name in state}
 
     def _residuals(self, prediction: Array, y: Array) -> Array:
         return y - (prediction if self.fit is None else self.fit.predict(prediction, self.u))
@@ -121,6 +134,7 @@ class DenseRefit(Refit):
     """Draws each λ in turn given the others, with z integrated out, and carries z along.
 
     Few of them change, so the scan leaps from one change to the next. Each is a rank-one update.
+    A coin picks the direction of the scan.
 
     Attributes:
         forward: A.
@@ -134,12 +148,13 @@ class DenseRefit(Refit):
     walls: Walls | None
 
     def noise_size(self) -> int:
-        return len(self.forward)
+        return len(self.forward) + 1
 
     def __call__(
         self, noise: Array, law: OutlierLaw, z: Array, precisions: Array, v: Array, residuals: Array
     ) -> tuple[Array, Array]:
-        A, uniform, count = self.forward, ndtr(noise), len(noise)
+        A, uniform, count = self.forward, ndtr(noise[1:]), len(precisions)
+        turns = jnp.where(noise[0] > 0, np.arange(count), np.arange(count)[::-1])
         y = residuals + A @ z
         prior = (self.rows.T / v) @ self.rows
         # Row i is the covariance of z with the i-th prediction.
@@ -151,8 +166,8 @@ class DenseRefit(Refit):
             share = 1 - precisions * variances
             drawn = law.draw(uniform, gaps / share, variances / share)
             is_usable = (variances > 0) & (variances < _LOOSEST * share)
-            differs = is_usable & (drawn != precisions) & (np.arange(count) >= first)
-            i = differs.argmax()
+            differs = is_usable & (drawn != precisions) & (turns >= first)
+            i = jnp.where(differs, turns, count).argmin()
             step = jnp.where(differs[i], drawn[i] - precisions[i], 0)
             ratio, response = 1 / (1 + step * variances[i]), responses[i]
             # The i-th prediction keeps its standard score, and the rest of z its regression on it.
@@ -165,7 +180,7 @@ class DenseRefit(Refit):
             covariances = A @ response
             update = jnp.where(accept, step * ratio * covariances, 0)
             return (
-                jnp.where(differs[i], i + 1, count),
+                jnp.where(differs[i], turns[i] + 1, count),
                 jnp.where(accept, moved, z),
                 precisions.at[i].set(jnp.where(accept, drawn[i], precisions[i])),
                 responses - jnp.outer(update, response),

@@ -16,15 +16,15 @@ from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
 from gibbsprior.samplers.chains import Draws, State
 from gibbsprior.samplers.gibbs.cholesky import lower_factor
-from gibbsprior.samplers.gibbs.move import Clock, Fit, Move
+from gibbsprior.samplers.gibbs.move import Clock, Fit, Move, in_either_order
 
-_TRIES = 3
+_TRIES = 4
 _SHORTEST = 12.0
 """Walls can hold the trade to exp(−this) of its free range."""
 
 
 class Shifts(Move):
-    """Metropolis moves in a subspace, towards its Gaussian approximation; and then ``move``.
+    """Metropolis moves in a subspace, towards its Gaussian approximation, and ``move``.
 
     ``data`` holds "weights", which make the misfit roughly a sum of squares.
 
@@ -47,7 +47,7 @@ class Shifts(Move):
         return replace(self, move=self.move.at(u))
 
     def noise_size(self, dim: int) -> int:
-        return self.move.noise_size(dim) + _TRIES * (len(self.directions) + 2)
+        return self.move.noise_size(dim) + _TRIES * (len(self.directions) + 2) + 1
 
     def allows(self, z: Array) -> Array:
         return self.move.allows(z)
@@ -58,8 +58,19 @@ class Shifts(Move):
     def advance(
         self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Clock
     ) -> State:
+        for_move, own = jnp.split(noise, [self.move.noise_size(len(state["z"]))])
+
+        def move(state: State) -> State:
+            inner = self.move.at(state["u"]) if "u" in state else self.move
+            return inner.advance(for_move, state, v, precision, data, clock)
+
+        def shift(state: State) -> State:
+            return self._shifted(own[1:], state, v, precision, data)
+
+        return in_either_order(own[0], shift, move, state)
+
+    def _shifted(self, own: Array, state: State, v: Array, precision: Array, data: State) -> State:
         z, u, dim = state["z"], state.get("u", state["z"][:0]), len(state["z"])
-        first, own = jnp.split(noise, [self.move.noise_size(dim)])
         # The approximation may depend on nothing that these moves change.
         where = state.get("anchor", 0 * z), jnp.where((self.directions[:, dim:] != 0).any(0), 0, u)
         push = jax.linearize(self.fit.predict, *where)[1]
@@ -70,13 +81,17 @@ class Shifts(Move):
 
         def energy(t: Array) -> Array:
             x, shifted = z + t @ unit[:, :dim], u + t @ unit[:, dim:]
-            misfit = self.move.at(shifted).misfit(self.forward.apply(x), data["y"])
+            misfit = (self.move.at(shifted) if len(u) else self.move).misfit(
+                self.forward.apply(x), data["y"]
+            )
             total = precision * misfit + (self.rows.apply(x) ** 2 / v).sum() / 2
             return jnp.where(self.allows(x), total, jnp.inf)
 
-        def attempt(carry: tuple[Array, ...], given: tuple[Array, Array]) -> tuple[tuple, None]:
-            (t, value, slope), (draw, reach) = carry, given
-            spread = jnp.exp(-reach * ndtr(draw[0])) * jnp.isfinite(value)
+        def attempt(carry: tuple[Array, ...], draw: Array) -> tuple[tuple, None]:
+            t, value, slope = carry
+            # Some attempts are independent draws, and the others of every shorter length.
+            spread = jnp.exp(-_SHORTEST * jnp.maximum(1.5 * ndtr(draw[0]) - 0.5, 0) ** 2)
+            spread *= jnp.isfinite(value)
             pull = spread**2 / (1 + jnp.sqrt(1 - spread**2))
             moved = t - pull * slope + spread * draw[2:]
             new_value, new_slope = jax.value_and_grad(energy)(moved)
@@ -88,9 +103,7 @@ class Shifts(Move):
 
         # An attempt from an infinite energy stands still, so the first finds the current one.
         origin, draws = jnp.zeros_like(factor[0]), own.reshape(_TRIES, -1)
-        reaches = jnp.array([0, *np.linspace(0, _SHORTEST, _TRIES)], z.dtype)
         start = origin, jnp.full((), jnp.inf, z.dtype), origin
-        t = jax.lax.scan(attempt, start, (jnp.vstack([draws[:1], draws]), reaches))[0][0]
+        t = jax.lax.scan(attempt, start, jnp.vstack([draws[:1], draws]))[0][0]
         change = jnp.nan_to_num(t @ unit)
-        state = state | {"z": z + change[:dim]} | ({"u": u + change[dim:]} if "u" in state else {})
-        return self.move.at(u + change[dim:]).advance(first, state, v, precision, data, clock)
+        return {"z": z + change[:dim]} | ({"u": u + change[dim:]} if "u" in state else {})
