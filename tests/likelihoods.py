@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special, stats
 
 
-def robust(y, mean, sd, share=0.005):
+def robust(y, mean, sd, share=0.001):
     rungs = np.arange(1, 16)
     weights, sizes = np.r_[1 - share, share / 2**rungs / (1 - 2**-15)], np.r_[1, 2 * 4.0**rungs]
     squares = ((y - mean) / sd) ** 2

@@ -41,7 +41,7 @@ class RobustNoise(NoiseModel):
     law: OutlierLaw
     _grid: tuple[int, ...] = eqx.field(static=True, repr=False)
 
-    def __init__(self, sd: Any, share: float = 0.005, *, _grid: tuple[int, ...] = (-1,)) -> None:
+    def __init__(self, sd: Any, share: float = 0.001, *, _grid: tuple[int, ...] = (-1,)) -> None:
         self.given_axes = given_axes(sd=sd)
         self.sd = positive("The noise's standard deviation", sd, None)
         self.law, self._grid = OutlierLaw(np.asarray(probability("share", share))), _grid
