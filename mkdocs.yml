@@ -35,6 +35,7 @@ nav:
       - fitting.md
       - labels.md
       - posterior.md
+      - noise.md
       - checking.md
       - samplers.md
       - compare.md
@@ -76,6 +77,7 @@ nav:
       - architecture.md
       - internals/fitting.md
       - internals/samplers.md
+      - internals/instruments.md
       - internals/bodies.md
       - internals/projection.md
       - internals/guarantees.md

@@ -9,9 +9,11 @@ from scipy import sparse
 import gibbsprior as gp
 
 
-def posterior(dim=2, p=1, *, A=1.0, y=None, noise=1.0, scale=None, bounds=None):
+def posterior(dim=2, p=1, *, A=1.0, y=None, noise=1.0, scale=None, bounds=None, baseline=None):
     prior = gp.GibbsPrior(gp.LpBall(dim, p), scale=scale)
-    return gp.Posterior(prior, A, np.ones(dim) if y is None else y, noise, bounds=bounds)
+    return gp.Posterior(
+        prior, A, np.ones(dim) if y is None else y, noise, bounds=bounds, baseline=baseline
+    )
 
 
 def examples(dim):
@@ -21,6 +23,17 @@ def examples(dim):
 COMBINATIONS = {
     "Poisson counts need a real A": lambda: posterior(A=1j * np.eye(2), noise=gp.PoissonCounts()),
     "Poisson rates cannot be negative": lambda: posterior(noise=gp.PoissonCounts()),
+    "must be independent where y is present": lambda: posterior(y=[1, np.nan], baseline=np.eye(2)),
+    "leaves the signal's level free": lambda: gp.Posterior(
+        gp.total_variation_prior(9), 1.0, np.ones(9), 1.0, baseline="constant"
+    ),
+    "has no formula while": lambda: posterior(
+        noise=gp.RobustNoise(1), baseline="constant"
+    ).log_likelihood([0, 0]),
+    "needs the likelihood's largest value": lambda: posterior(
+        p=2, noise=gp.RobustNoise(1), baseline="constant"
+    ).tv_bound(dist.Normal(np.zeros(2)).to_event()),
+    "too large even for an outlier": lambda: posterior(y=[1, 1e30], noise=gp.RobustNoise(1)),
     "y is complex, but A is real": lambda: posterior(y=[1j, 1]),
     "Exact moments need": lambda: posterior().mean(),
     "tails are too heavy for this moment": lambda: posterior(

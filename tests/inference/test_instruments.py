@@ -106,7 +106,6 @@ def posterior(forward=A, y=(1, 1, 1, 1), noise=1.0, **options):
 
 BAD_INPUT = {
     "share must be between 0 and 1": lambda: gp.RobustNoise(1, share=5),
-    "too large even for an outlier": lambda: posterior(y=[1, 1, 1, 1e30], noise=gp.RobustNoise(1)),
     "gain must be positive": lambda: gp.PoissonCounts(gain=0),
     "unless it is 0 for every measurement": lambda: gp.PoissonCounts(read_noise=[0, 1]),
     "give its gain, offset and read_noise": lambda: posterior(
@@ -118,9 +117,6 @@ BAD_INPUT = {
     ),
     "Put each curve in a column": lambda: posterior(baseline=np.ones((2, 4))),
     "baseline must be one of": lambda: posterior(baseline="linear"),
-    "must be independent where y is present": lambda: posterior(
-        y=[np.nan] * 4, baseline="constant"
-    ),
     "must be a continuous NumPyro distribution": lambda: gp.Forward(jnp.sin, width=1.2),
     "is taken": lambda: gp.Forward(jnp.sin, noise=dist.Normal()),
     r"f\(x, width\) must be a differentiable": lambda: posterior(
