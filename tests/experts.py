@@ -17,16 +17,16 @@ def random_bank(rng, size, groups, channels, window, dilation=1):
     return Bank(filters, log_weights, deviations, dilation)
 
 
-def random_body(shape, channel_axis=None, mean_weight=None, brightness=False):
+def random_body(shape, channel_axis=None, mean_weight=None, brightness=False, is_complex=False):
     """Pairs of filters with three taps a side, and dilated single filters with two."""
     rng, rank = np.random.default_rng(0), len(shape) - (channel_axis is not None)
-    channels = 1 if channel_axis is None else shape[channel_axis]
+    channels = (1 if channel_axis is None else shape[channel_axis]) * (1 + is_complex)
     banks = [
         random_bank(rng, 2, 3, channels, (3,) * rank),
         random_bank(rng, 1, 2, channels, (2,) * rank, dilation=2),
     ]
     banks += [random_bank(rng, 1, 1, channels, (1,) * rank)] * brightness
-    return ExpertsBody(banks, shape, channel_axis, mean_weight)
+    return ExpertsBody(banks, shape, channel_axis, mean_weight, is_complex)
 
 
 def plain_energies(body, x, radii):

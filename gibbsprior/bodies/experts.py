@@ -21,6 +21,7 @@ from gibbsprior.structure.experts import Bank, ExpertField
 MEAN_WIDTH = 1e5
 """How many times wider the Gaussian along constants is than the widest local one."""
 
+_FEW_ENTRIES = 8
 _PLAIN_VIOLATION = 1e-3
 
 
@@ -33,7 +34,7 @@ class ExpertsBody(StarBody):
         channel_axis: That axis, or None.
         mean_weight: 1/the standard deviation of each channel's mean. By default it is so small
             that no offset of a real signal matters.
-        is_complex: The filters span the real parts of the channels, and then the imaginary parts.
+        is_complex: Whether signals are. Filters then span the real and imaginary parts.
     """
 
     banks: tuple[Bank, ...]
@@ -59,21 +60,23 @@ class ExpertsBody(StarBody):
         self.mean_weight = positive("mean_weight", mean_weight)
 
     @property
-    def dim(self) -> int:
-        return self.space.dim
-
-    @property
     def space(self) -> SignalSpace:
         return SignalSpace(self.shape, self.channel_axis, self.is_complex)
+
+    @property
+    def dim(self) -> int:
+        return self.space.dim
 
     @property
     def signal_shape(self) -> tuple[int, ...]:
         return self.shape
 
+    @property
+    def has_costly_gauge(self) -> bool:
+        return self.dim > _FEW_ENTRIES
+
     def structure(self) -> ExpertField:
-        return ExpertField.of(
-            self.banks, self.mean_weight, self.shape, self.channel_axis, self.is_complex
-        )
+        return ExpertField.of(self.banks, self.mean_weight, self.space)
 
     def point_gauge(self, x: Array) -> Array:
         return self.structure().gauge(x)

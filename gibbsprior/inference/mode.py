@@ -13,6 +13,7 @@ from gibbsprior.inference.routes.table import route_for
 from gibbsprior.inference.run import advance, begin
 from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.samplers.chains import Draws
+from gibbsprior.structure.experts import ExpertField
 
 _WEIGHT_DRAWS = 200
 
@@ -25,7 +26,7 @@ def find_modes(stack: Stack, seed: int) -> np.ndarray:
     def search(block: Block) -> np.ndarray:
         target, rng = block.target, np.random.default_rng(seed)
         own = {name: values[block.rows] for name, values in held.items()}
-        if target.data.has_traps:
+        if target.data.has_traps or (target.declares(ExpertField) and "x" in own):
             x, converged = _local_modes(block, own, rng)
         else:
             x, converged = route_for(target).mode(target, block.y, own["weight"], rng)

@@ -29,7 +29,11 @@ _STIFFEST = 100
 
 
 def minimize_smooth(
-    function: Smooth, start: np.ndarray, bounds: scipy.optimize.Bounds | None, steps: int
+    function: Smooth,
+    start: np.ndarray,
+    bounds: scipy.optimize.Bounds | None,
+    steps: int,
+    tolerance: float = 1e-14,
 ) -> tuple[np.ndarray, bool]:
     """L-BFGS-B's minimiser, and whether it stopped before running out of steps."""
     # Taking the function apart at each step would cost as much as evaluating it.
@@ -46,7 +50,13 @@ def minimize_smooth(
             jac=True,
             method="L-BFGS-B",
             bounds=bounds,
-            options={"maxiter": steps, "maxfun": 10 * steps, "maxcor": 5, "ftol": 1e-14, "gtol": 0},
+            options={
+                "maxiter": steps,
+                "maxfun": 10 * steps,
+                "maxcor": 5,
+                "ftol": tolerance,
+                "gtol": 0,
+            },
         )
     return result.x, result.nit < steps
 

@@ -77,12 +77,12 @@ class FilterBank(Operator):
 
 
 class FilterBanks(Operator):
-    """x ↦ (the responses to each bank in turn, then mean_weight·the mean of each channel).
+    """x ↦ (the responses to each bank in turn, then mean_weight·the mean of each plane).
 
-    Filters span the channels, and the edges are mirrored.
+    Filters span the planes of ``space``, and the edges are mirrored.
 
     Attributes:
-        filters: For each bank, of shape (size, groups, channels, *window).
+        filters: For each bank, of shape (size, groups, planes, *window).
         dilations: For each bank, the distance between its taps.
     """
 
@@ -96,32 +96,19 @@ class FilterBanks(Operator):
         return self.space.real_shape
 
     @property
-    def grid(self) -> tuple[int, ...]:
-        """The shape of one channel."""
-        return self.space.grid
-
-    @property
     def blocks(self) -> tuple[tuple[int, int, int], ...]:
         """The rows, as arrays of shape (size, groups, places): each bank's, then the means."""
-        places = math.prod(self.grid)
+        places = math.prod(self.space.grid)
         banks = [(bank.shape[0], bank.shape[1], places) for bank in self.filters]
-        return *banks, (1, 1, math.prod(self.input_shape) // places)
+        return *banks, (1, 1, self.space.plane_count)
 
     @property
     def output_shape(self) -> tuple[int, ...]:
         return (sum(map(math.prod, self.blocks)),)
 
-    def planes(self, x: Array) -> Array:
-        """A flat signal, with shape (channels, *grid)."""
-        return self.space.planes(x)
-
-    def flat(self, planes: Array) -> Array:
-        """The inverse of ``planes``."""
-        return self.space.from_planes(planes)
-
     def responses(self, x: Array) -> list[Array]:
         """The image of x, cut into ``blocks``."""
-        planes, parts = self.planes(x), []
+        planes, parts = self.space.planes(x), []
         for bank, dilation in zip(self.filters, self.dilations, strict=True):
             columns = patches(planes, bank.shape[3:], "symmetric", dilation)
             parts.append((bank.reshape(-1, len(columns)) @ columns).reshape(*bank.shape[:2], -1))

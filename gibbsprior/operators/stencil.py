@@ -29,10 +29,10 @@ class Stencil:
         pairs = zip(banks.filters, banks.dilations, strict=True)
         own_margins = [margins(bank.shape[3:], dilation) for bank, dilation in pairs]
         self.margins = np.max(own_margins, axis=0)
-        self.grid = tuple((banks.grid + self.margins.sum(axis=1)).tolist())
+        self.grid = tuple((banks.space.grid + self.margins.sum(axis=1)).tolist())
         self.strides = np.cumprod([1, *self.grid[:0:-1]])[::-1]
         self.size, self.reach = math.prod(self.grid), int(self.margins.sum(axis=1) @ self.strides)
-        self.mean_weights = weights[-1][0] * (banks.mean_weight / math.prod(banks.grid)) ** 2
+        self.mean_weights = weights[-1][0] * (banks.mean_weight / math.prod(banks.space.grid)) ** 2
         self.bands = [
             band
             for parts in zip(banks.filters, banks.dilations, own_margins, weights, strict=False)
@@ -48,7 +48,7 @@ class Stencil:
         return self._product(jnp.ones(self.banks.shape[1], self.mean_weights.dtype), abs)
 
     def _product(self, x: Array, entry: Callable[[Array], Array]) -> Array:
-        planes = self.banks.planes(x)
+        planes = self.banks.space.planes(x)
         lines = jnp.pad(self._mirrored(planes), [(0, 0), (self.reach, self.reach)])
 
         def neighbours() -> Array:
@@ -60,9 +60,11 @@ class Stencil:
                 for channel, line in enumerate(lines)
             )
 
-        folded = transposed(self._mirrored, planes.shape, computed_once(neighbours, x[0]))
+        folded = transposed(
+            self._mirrored, planes.shape, computed_once(neighbours, self.mean_weights[0])
+        )
         sums = planes.reshape(len(planes), -1) @ jnp.ones(planes[0].size, x.dtype)
-        return self.banks.flat(
+        return self.banks.space.from_planes(
             folded + (self.mean_weights * sums).reshape(-1, *[1] * len(self.grid))
         )
 
@@ -90,7 +92,7 @@ class Stencil:
         # Each weight sits at the corner of its window.
         before = self.margins[:, 0] - np.array(own)[:, 0]
         sides = zip(before, self.margins.sum(axis=1) - before, strict=True)
-        field = jnp.pad(weights.reshape(groups, *self.banks.grid), [(0, 0), *sides])
+        field = jnp.pad(weights.reshape(groups, *self.banks.space.grid), [(0, 0), *sides])
         field = jnp.pad(field.reshape(groups, -1), [(0, 0), (2 * self.reach, 0)])
         places = dilation * np.array(list(np.ndindex(*lead, 1)))
         starts = places @ self.strides

@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gibbsprior.core.fusion import computed_once
 from gibbsprior.core.precision import Array
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.numerics.ray_integral import Terms, log_ray_integral
@@ -26,7 +27,8 @@ class Bank(eqx.Module):
     """Experts whose filters have one window. Each is a group of filters that share a variance.
 
     Attributes:
-        filters: Of shape (group size, groups, channels, *window).
+        filters: Of shape (group size, groups, planes, *window), where the planes are the
+            channels of a signal, and if it is complex their real and then imaginary parts.
         log_weights: Of shape (groups, rungs): the weights of the Gaussians, up to a factor.
         deviations: Their standard deviations, of that shape or (rungs,).
         dilation: The distance between a filter's taps.
@@ -68,10 +70,9 @@ class Potentials(eqx.Module):
 
     def draw_precision(self, squares: Array, uniform: Array) -> Array:
         """The precision of a Gaussian drawn given the response, from one uniform number each."""
-        # Probabilities need no more digits than this, and take a fifth of the time.
-        single = jax.tree.map(lambda array: array.astype(np.float32), self)
-        shares = single._shares(squares.astype(np.float32))[1]
-        left, chosen = uniform.astype(np.float32) * sum(shares), self.precisions[0] + 0 * squares
+        alike = jax.tree.map(lambda array: array.astype(squares.dtype), self)
+        shares = alike._shares(squares)[1]
+        left, chosen = uniform * sum(shares), jnp.broadcast_to(self.precisions[0], squares.shape)
         for share, precision in zip(shares, self.precisions[1:], strict=False):
             left -= share
             chosen = jnp.where(left >= 0, precision, chosen)
@@ -100,21 +101,13 @@ class ExpertField(eqx.Module):
     blocks: tuple[tuple[int, int, int], ...] = eqx.field(static=True)
 
     @staticmethod
-    def of(
-        banks: Sequence[Bank],
-        mean_weight: Array,
-        shape: tuple[int, ...],
-        channel_axis: int | None = None,
-        is_complex: bool = False,
-    ) -> ExpertField:
-        """The field of these banks, times a standard Gaussian in mean_weight·(each channel's mean).
+    def of(banks: Sequence[Bank], mean_weight: Array, space: SignalSpace) -> ExpertField:
+        """The field of these banks, times a standard Gaussian in mean_weight·(each plane's mean).
 
         It checks nothing, so the banks may be traced.
         """
         filters, dilations = zip(*((bank.filters, bank.dilation) for bank in banks), strict=True)
-        operator = FilterBanks(
-            filters, mean_weight, dilations, SignalSpace(shape, channel_axis, is_complex)
-        )
+        operator = FilterBanks(filters, mean_weight, dilations, space)
         gaussian = Potentials(np.zeros((1, 1, 1)), np.ones((1, 1, 1)))
         return ExpertField(operator, (*map(Potentials.of, banks), gaussian), operator.blocks)
 
@@ -143,14 +136,23 @@ class ExpertField(eqx.Module):
 
     def draw_precisions(self, x: Array, uniform: Array, scale: Array | float = 1.0) -> Array:
         """A draw of 1/variance for each row of Wx/scale, from ``count`` uniform numbers."""
-        numbers = cut(uniform, [block[1:] for block in self.blocks])
-        parts = zip(self.potentials, self.squares(x), numbers, strict=True)
-        return self.per_row([psi.draw_precision(t / scale**2, own) for psi, t, own in parts])
+        # Probabilities need no more digits than this, and take a fraction of the time.
+        squares = [(part / scale**2).astype(np.float32) for part in self.squares(x)]
+        numbers = cut(uniform.astype(np.float32), [block[1:] for block in self.blocks])
+        drawn = computed_once(
+            lambda: list(map(Potentials.draw_precision, self.potentials, squares, numbers)), x[0]
+        )
+        return self.per_row(drawn)
 
     def mean_precisions(self, x: Array) -> Array:
         """The mean of ``draw_precisions``. The energy's gradient is Wᵀ(these·Wx)."""
         parts = zip(self.potentials, self.squares(x), strict=True)
         return self.per_row([psi.mean_precision(squares) for psi, squares in parts])
+
+    def inner_product(self, a: Array, b: Array, precisions: Array) -> Array:
+        """(Wa)ᵀ diag(precisions) Wb, for precisions that are alike within each group."""
+        parts = zip(self.responses(a), self.responses(b), cut(precisions, self.blocks), strict=True)
+        return sum(jnp.vdot(own[0], sum(map(jnp.multiply, p, q))) for p, q, own in parts)
 
     def per_row(self, values: list[Array]) -> Array:
         """One value for each group and place, repeated for each of the group's rows."""

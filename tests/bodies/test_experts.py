@@ -85,3 +85,10 @@ def test_convexity():
     assert_witness(body, body.convexity())
     gaussian = ExpertsBody([Bank(body.banks[0].filters, np.zeros((3, 1)), [2])], body.shape)
     assert gaussian.convexity().holds
+
+
+def test_a_complex_signal_is_two_planes(rng):
+    x = rng.normal(size=(2, 5, 4))
+    body, planes = random_body((5, 4), is_complex=True), random_body((2, 5, 4), 0)
+    signal = body.dilate(2).resized((5, 4)).space.flatten(x[0] + 1j * x[1])
+    assert body.gauge_rows(signal) == pytest.approx(plain_gauge(planes, x), rel=2e-5)

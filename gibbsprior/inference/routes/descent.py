@@ -14,6 +14,7 @@ from gibbsprior.inference.routes.starts import rough_solution
 from gibbsprior.inference.target import Target
 from gibbsprior.modes.multipliers import minimize_penalized, minimize_smooth
 from gibbsprior.numerics import bfgs
+from gibbsprior.structure.experts import ExpertField
 from gibbsprior.structure.groups import GroupSum
 
 _BFGS_LIMIT = 512
@@ -33,7 +34,8 @@ def descent_modes(
 
     ``starts`` holds a signal for each row to begin at.
     """
-    if target.data.fits_densely(_BFGS_LIMIT):
+    # The stand-in that guides BFGS would take thousands of the costly gauges of experts.
+    if target.data.fits_densely(_BFGS_LIMIT) and not target.declares(ExpertField):
         stand_in, is_concave = StandIn(target, y), target.prior.convexity().holds is False
         own = [target.center + stand_in.posterior.mean()[None]]
         own += [target.center + stand_in.covering_draws(rng, _RANDOM_STARTS)] if is_concave else []
@@ -134,12 +136,14 @@ def _large_mode(
         penalty = GroupSum(norms.operator.scaled(weight * unit), norms.blocks)
     else:
         smooth_weight = np.asarray(weight)
+    # The gauge of experts is a quadrature, good to about six digits.
+    tolerance = 1e-8 if target.declares(ExpertField) else 1e-14
     # A steep wall against negative rates stalls a descent, so it steepens only if it is reached.
     for softness in _SOFTNESSES:
         arguments = target, y, smooth_weight, np.asarray(softness), np.asarray(unit)
         smooth = Partial(_scaled_objective, *to_jax(arguments))
         if penalty is None:
-            z, converged = minimize_smooth(smooth, z, bounds, _LARGE_STEPS)
+            z, converged = minimize_smooth(smooth, z, bounds, _LARGE_STEPS, tolerance)
         else:
             z, converged = minimize_penalized(smooth, penalty, z, bounds)
         x = box.clip(target.center + unit * z)

@@ -89,20 +89,18 @@ class ExpertGibbs(LatentGaussian):
         """
         z, pivot, (uniform, normal) = state["z"], self._pivot(state), random
         gap, dim = z - pivot, len(z)
-        base = self.field.operator.apply(pivot)
-        offset = self.field.operator.apply(z) - base
-        pairs = (base, base), (base, offset), (offset, offset)
-        fixed, mixed, free = (jnp.vdot(a / state["variances"], b) for a, b in pairs)
+        pairs, precisions = [(z, z), (z, pivot), (pivot, pivot)], 1 / state["variances"]
+        own, mixed, fixed = (self.field.inner_product(*pair, precisions) for pair in pairs)
         typical, shift = self.forward.apply(pivot), self.forward.apply(gap)
 
         def squares(factor: Array) -> Array:
-            return fixed + factor * (2 * mixed + factor * free)
+            return factor**2 * own + (1 - factor) * (2 * factor * mixed + (1 - factor) * fixed)
 
         def attempt(last: _Stretch, draw: Array) -> tuple[_Stretch, None]:
             factor = last.factor * jnp.exp(draw[0])
             misfit = self.move.misfit(typical + factor * shift, data["y"])
             energy = self.level.energy(misfit, self.half_count)
-            energy += dim * jnp.log(jnp.sqrt(squares(factor) / squares(1)) / factor)
+            energy += dim * jnp.log(jnp.sqrt(squares(factor) / own) / factor)
             is_allowed = self.move.allows(z + (factor - 1) * gap)
             accept = (energy - last.energy < -jnp.log(draw[1])) & is_allowed
             pairs = zip((factor, energy), last, strict=True)
