@@ -11,7 +11,7 @@ options = read_options(__doc__)
 side, draws = (64, 50) if options.quick else (256, 300)
 
 truth = resize(photograph("camera"), (side, side))
-blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.5), truth.shape)
+blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.5), truth.shape, "periodic")
 y = blur(truth) + 0.02 * np.random.default_rng(0).standard_normal(truth.shape)
 
 prior = gp.total_variation_prior(truth.shape, isotropic=True)

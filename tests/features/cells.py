@@ -86,7 +86,12 @@ OPERATORS = {
     "matrix": lambda: _MATRIX,
     "sparse": lambda: sparse.csr_array(_MATRIX),
     "function": lambda: _running_sums,
-    "convolution": lambda: gp.operators.Convolution([[0.9, 0.3], [0.2, 0.1]], SHAPE),
+    "convolution": lambda: gp.operators.Convolution([[0.9, 0.3], [0.2, 0.1]], SHAPE, "periodic"),
+    "mirrored": lambda: gp.operators.Convolution([[0.2, 0.9, 0.2]], SHAPE),
+    "open": lambda: gp.operators.Convolution([[0.9, 0.3]], (2, 1), "open"),
+    "fan": lambda: gp.operators.FanBeam(SHAPE, [0, 60], 2, source_distance=4),
+    "radon": lambda: gp.operators.Radon(SHAPE, [0, 60]),
+    "coils": lambda: gp.operators.MultiCoil(np.eye(2) > 0, [MIXING[:2, :2], 1j * MIXING[2:, 2:]]),
     "fourier": lambda: gp.operators.SubsampledFourier(np.array([[True, True], [False, True]])),
     "complex": lambda: _MATRIX + 0.5j * _MATRIX[::-1],
     "number": lambda: 1.5,
@@ -136,14 +141,16 @@ def covering_cells():
     bounds and kind of operator. The pairings differ from one family to the next."""
     real_kinds = [
         ("matrix", "number", "linear_operator"),
-        ("sparse", "mask", "beam"),
+        ("sparse", "mask", "beam", "fan", "radon"),
         ("function", "composed"),
-        ("convolution",),
+        ("convolution", "mirrored", "open"),
     ]
     for turn, family in enumerate(FAMILIES):
         # Poisson counts need a real operator with no negative entry, and non-negative signals.
         *operators, for_counts = _rotated([_rotated(kind, turn)[0] for kind in real_kinds], turn)
-        operators = _rotated([*operators, _rotated(("fourier", "complex"), turn)[0]], turn // 4)
+        operators = _rotated(
+            [*operators, _rotated(("fourier", "complex", "coils"), turn)[0]], turn // 4
+        )
         *others, non_negative = _rotated(("positive", "box", "partial"), turn)
         bounds = _rotated(("free", "some_free", *others), turn // 3)
         choices = zip(NOISES, [*operators, for_counts], [*bounds, non_negative], strict=True)

@@ -51,7 +51,7 @@ def refusal(cell, call):
     )
     applies = {
         "Poisson counts need a real A": cell.noise == "poisson"
-        and cell.operator in ("fourier", "complex"),
+        and cell.operator in ("fourier", "complex", "coils"),
         "Poisson rates cannot be negative": cell.noise == "poisson" and cell.bounds == "free",
         "cannot be saved": call == "save" and cell.family == "custom",
         "tempering needs": is_concave and samples,

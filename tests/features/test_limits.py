@@ -35,6 +35,9 @@ COMBINATIONS = {
     ).tv_bound(dist.Normal(np.zeros(2)).to_event()),
     "too large even for an outlier": lambda: posterior(y=[1, 1e30], noise=gp.RobustNoise(1)),
     "y is complex, but A is real": lambda: posterior(y=[1j, 1]),
+    "A complex signal has no order": lambda: gp.Posterior(
+        gp.total_variation_prior(2, complex=True), 1.0, [1j, 1], 1.0, bounds=(0, None)
+    ),
     "Exact moments need": lambda: posterior().mean(),
     "tails are too heavy for this moment": lambda: posterior(
         p=2, y=[np.nan] * 2, scale=gp.RandomScale(0.5, 1)

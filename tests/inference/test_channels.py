@@ -137,11 +137,6 @@ def test_compare_scores_complex_signals(rng):
         gp.compare({"real": gp.total_variation_prior(6)}, 1.0, signals, 0.5)
 
 
-def test_a_complex_signal_takes_no_bounds():
-    with pytest.raises(ValueError, match="no order"):
-        gp.Posterior(gp.total_variation_prior(2, complex=True), 1, [1, 1j], 1, bounds=(0, None))
-
-
 def test_a_fit_recovers_how_channels_vary_together(rng, x64):
     mixing, levels = np.array([[1.0, 0.9], [0, 0.2]]), np.array([5.0, -3])
     white = gp.total_variation_prior((200, 2), weight=1, channel_axis=-1)
