@@ -107,7 +107,7 @@ def dataset(arrays: Mapping[str, tuple], known: Mapping[str, Axis], attributes: 
     import xarray
 
     sizes = {dim: n for dims, a in arrays.values() for dim, n in zip(dims, a.shape, strict=True)}
-    names, coordinates = {}, {}
+    names, coordinates = dict[str, str](), dict[str, Any]()
     for dim in sorted(sizes, key=lambda dim: not dim.startswith("x_")):
         axis = known.get(dim, Axis())
         name = (axis.name or dim).replace("/", "_")  # NetCDF would take it for a path.
