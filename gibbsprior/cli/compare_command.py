@@ -1,16 +1,21 @@
 """``gibbsprior compare``."""
 
 from argparse import Namespace
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from gibbsprior.bodies.image import ImageBody
-from gibbsprior.cli.forward import measurement_order, read_forward
+import gibbsprior as gp
+from gibbsprior.cli import forward, noise, priors
 from gibbsprior.cli.report import Report, panels
-from gibbsprior.evaluation.compare import compare
-from gibbsprior.io.outputs import Outputs, output_folder
-from gibbsprior.io.readers import is_image, read_signals
-from gibbsprior.io.storage import load, saved_order
+from gibbsprior.core.space import SignalSpace
+from gibbsprior.io.contents import View
+from gibbsprior.io.names import Order
+from gibbsprior.io.outputs import Outputs, output_folder, spreadsheet_text
+from gibbsprior.io.readers import as_signals, read_files
+from gibbsprior.io.storage import saved_order
 from gibbsprior.plots import plot_calibration, plot_comparison
 
 _SCORES = {
@@ -35,26 +40,29 @@ def run(options: Namespace) -> None:
     """Rank saved priors, and write the table and a report."""
     folder = output_folder(options.out, "gibbsprior-compare", options.force)
     outputs = Outputs(folder, ["report.html", "comparison.csv"], options.force)
-    are_distinct = len({path.stem for path in options.priors}) == len(options.priors)
-    priors = {path.stem if are_distinct else str(path): load(path) for path in options.priors}
-    # A prior of fixed size says how to fold flat rows; image priors take the signals' size.
-    fixed = [p.event_shape for p in priors.values() if not isinstance(p.body, ImageBody)]
-    shape = fixed[0] if fixed and not is_image(options.signals[0]) else None
-    order = saved_order(options.priors)
-    signals = read_signals(options.signals, shape, order)
-    forward = read_forward(options, signals.shape[1:], order, measurement_order(options, order))
+    paths = {name: priors.saved_path(name) for name in options.priors}
+    saved = {name: priors.load_prior(path) for name, path in paths.items() if path}
+    order = saved_order({Path(name): prior for name, prior in saved.items()})
+    signals, has_channels = _signals(options, noise.view_of(options), order, saved)
+    are_distinct = len({Path(name).stem for name in paths}) == len(paths)
+    rivals = {
+        Path(name).stem if are_distinct else name: saved.get(name)
+        or priors.shipped(name, signals.shape[1:], has_channels)
+        for name in paths
+    }
+    operator, model = _measurement(options, signals.shape[1:], has_channels, order)
     report = Report("Comparison of priors")
     with report.noting_warnings():
-        table = compare(
-            priors,
-            forward.operator,
+        table = gp.compare(
+            rivals,
+            operator,
             signals,
-            forward.noise,
+            model,
             draws=options.draws,
             chains=options.chains,
             warmup=options.warmup,
             level=options.level,
-            bounds=forward.bounds,
+            bounds=noise.bounds_of(options),
             seed=options.seed,
         )
     scores = _formatted(table, _SCORES).rename(
@@ -64,7 +72,7 @@ def run(options: Namespace) -> None:
     print(scores.to_string(index_names=False), *notes, sep="\n")
 
     report.facts(
-        {"signals": f"{len(signals)}, from {', '.join(options.signals)}"} | forward.settings
+        {"signals": f"{len(signals)}, from {', '.join(options.signals)}"} | noise.described(options)
     )
     report.heading("Ranking")
     report.text(
@@ -87,14 +95,52 @@ def run(options: Namespace) -> None:
         report.text(note)
     with outputs:
         report.write(outputs.draft("report.html"))
-        table.rename(index=_spreadsheet_text).to_csv(
+        table.rename(index=spreadsheet_text).to_csv(
             outputs.draft("comparison.csv"), float_format="%.8g", errors="replace"
         )
 
 
-def _spreadsheet_text(name: str) -> str:
-    """A name that a spreadsheet will not take for a formula."""
-    return "'" + name if name.lstrip().startswith(("=", "+", "-", "@")) else name
+def _signals(
+    options: Namespace, view: View, order: Order, saved: dict[str, Any]
+) -> tuple[np.ndarray, bool]:
+    """The signals as the first saved prior sees them, and whether they have channels."""
+    files = read_files(options.signals, view, order)
+    has_channels = files[0].has_channels
+    shape = priors.given_shape(options, has_channels)
+    if saved:
+        first = next(iter(saved.values()))
+        has_channels = first.space.channel_axis is not None
+        if files[0].is_image and not has_channels:
+            files = [priors.fitted_to(first, file)[1] for file in files]
+        elif not files[0].is_image and shape is None:
+            shape = priors.fitted_to(first, files[0])[0].event_shape
+    return as_signals(files, view, shape), has_channels
+
+
+def _measurement(
+    options: Namespace, shape: tuple[int, ...], has_channels: bool, signal: Order
+) -> tuple[Any, Any]:
+    """The operator, which ends with any mask, and the noise of the values that it keeps."""
+    instrument = forward.read_instrument(
+        options,
+        SignalSpace.of(shape, -1 if has_channels else None),
+        forward.read_blur(options.blur),
+        None if options.angles is None else forward.read_angles(options.angles),
+        signal,
+        signal if options.matrix is None else Order(),
+    )
+    if options.mask is None:
+        return instrument.operator, noise.read_noise(options, instrument.each_value, None)
+    mask = forward.read_mask(options.mask, instrument)
+
+    def each_kept(*arguments: Any) -> Any:
+        values = instrument.each_value(*arguments)
+        return values[mask] if np.ndim(values) else values
+
+    operator = gp.operators.Mask(mask)
+    if options.blur or options.matrix or options.angles:
+        operator = operator.after(instrument.operator)
+    return operator, noise.read_noise(options, each_kept, None)
 
 
 def _formatted(table: pd.DataFrame, formats: dict[str, str]) -> pd.DataFrame:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from gibbsprior.cli.reference import MATCHED_GAUSSIAN, matched_gaussian
 from gibbsprior.cli.spectra import CREDIT, Spectra, load_spectra
 from gibbsprior.fitting.fit import fit
 from gibbsprior.inference.posterior import Posterior
@@ -28,7 +27,7 @@ def run(options: Namespace) -> None:
     y = data.chart @ data.camera.T + NOISE * rng.standard_normal((len(data.chart), 3))
     _say("Recovering reflectance spectra (81 wavelengths) from a camera's 3 values", CREDIT)
 
-    prior = fit(data.training, "ellipsoid", scale="fixed", seed=options.seed)
+    prior = fit(data.training, "ellipsoid", seed=options.seed)
     _say("Prior", prior.report)
 
     posterior = Posterior(prior, data.camera, y, NOISE)
@@ -43,11 +42,11 @@ def run(options: Namespace) -> None:
     )
     _say("Log-concavity", posterior.log_concavity())
 
-    patch = posterior.with_measurements(y[data.names.index(SHOWN[0])])
+    checks = posterior.check(draws)
+    assert isinstance(checks, list)
     _say(
-        f"Distance to the posterior under a reference density, for the patch '{SHOWN[0]}'",
-        "The spectra's true density is unknown, so a Gaussian stands in for it.",
-        patch.tv_bound(matched_gaussian(prior), name=MATCHED_GAUSSIAN, seed=options.seed),
+        "Does the model explain the measurements?",
+        f"No misfit was found for {sum(check.ok for check in checks)} of {len(y)} patches.",
     )
     with outputs:
         spectra_figure(data, draws, y).savefig(outputs.draft("spectra.png"), dpi=100)

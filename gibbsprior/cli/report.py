@@ -11,17 +11,17 @@ from typing import Any
 
 import jinja2
 import matplotlib
-import pandas as pd
 from matplotlib.figure import Figure
 
-from gibbsprior.cli.main import in_shell_terms
+from gibbsprior.cli.messages import in_shell_terms
 
 
 class Report:
-    """A title, and then blocks in the order in which they are added. All text is escaped."""
+    """A title, a verdict, warnings, and then blocks in order. All text is escaped."""
 
     def __init__(self, title: str) -> None:
         self.title = title
+        self.verdict, self.is_good = "", True
         self.blocks: list[tuple[str, Any]] = []
         self.warnings: list[str] = []
 
@@ -41,8 +41,8 @@ class Report:
         """Add named values."""
         self.blocks.append(("facts", facts))
 
-    def table(self, table: pd.DataFrame) -> None:
-        """Add a table of text."""
+    def table(self, table: Any) -> None:
+        """Add a DataFrame of text."""
         self.blocks.append(("table", table))
 
     def figure(self, figure: Figure, caption: str) -> None:

@@ -1,45 +1,33 @@
-"""Matching the columns of several files by their names."""
+"""Matching the entries of several files by their labels, by the library's own rule."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-Names = Sequence[str] | None
-
-
-def _key(name: str) -> str:
-    """A name without its letter case, or a number in one spelling, so that 400.0 is 400."""
-    try:
-        return repr(float(name.replace(",", ".")))
-    except ValueError:
-        return name.strip().casefold()
+from gibbsprior.core.labels import Axis, match
 
 
 @dataclass
 class Order:
-    """The order of a signal's or a measurement's entries. The first file to name them sets it."""
+    """The order of a signal's or a measurement's entries. The first file to label them sets it."""
 
-    names: Names = None
+    axis: Axis | None = None
     origin: str = ""
 
-    def match(self, names: Names, origin: str) -> np.ndarray | slice:
-        """The index that puts a file's entries in this order."""
-        if self.names is None:
-            self.names, self.origin = names, origin
-        if names is None or self.names is None or len(names) != len(self.names):
+    def match(self, axis: Axis | None, origin: str) -> np.ndarray | slice:
+        """The index that puts a file's entries in this order. Another length resets it."""
+        if axis is None or not axis.labels:
             return slice(None)
-        wanted, given = ([_key(name) for name in row] for row in (self.names, names))
-        if len(set(wanted)) < len(wanted):
-            wanted, given = list(self.names), list(names)
-        places = {name: place for place, name in enumerate(given)}
-        moved = [i for i, name in enumerate(wanted) if name and name in places and name != given[i]]
-        if not moved:
+        if self.axis is None or not self.axis.labels or len(self.axis.labels) != len(axis.labels):
+            self.axis, self.origin = axis, origin
             return slice(None)
-        if len(places) < len(given) or set(places) != set(wanted):
-            raise ValueError(
-                f"{self.names[moved[0]]!r} is name {moved[0] + 1} of {self.origin} but name "
-                f"{places[wanted[moved[0]]] + 1} of {origin}, and their other names are not the "
-                "same or not distinct. Give both the same names, or write FILE:by-position."
-            )
-        return np.array([places[name] for name in wanted])
+        remedy = f"Give both the same labels, or write {origin}:by-position."
+        index = match(self.axis.labels, axis.labels, self.origin, origin, remedy)
+        if axis.name and not self.axis.name:
+            self.axis = Axis(axis.name, self.axis.labels)
+        return index
+
+    def coordinates(self, size: int) -> np.ndarray | None:
+        """The labels as numbers or texts, if there are this many."""
+        labels = None if self.axis is None else self.axis.coordinates
+        return labels if labels is not None and len(labels) == size else None

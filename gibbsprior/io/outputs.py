@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Collection, Iterator
@@ -73,6 +74,12 @@ class Outputs:
             for path in {self.folder / name for name in self.names} - set(self.written):
                 path.unlink(missing_ok=True)
             print("Wrote " + ", ".join(map(str, self.written)))
+
+
+def spreadsheet_text(name: str) -> str:
+    """A name that a spreadsheet will not take for a formula."""
+    is_formula = name.lstrip().startswith(("=", "+", "-", "@"))
+    return "'" * (is_formula and not re.fullmatch(r"-[\d.,]+(e[-+]?\d+)?", name)) + name
 
 
 def output_folder(chosen: Path | None, default: str, force: bool) -> Path:

@@ -1,178 +1,174 @@
-"""Arrays from the files named on the command line."""
+"""The files named on the command line. Each kind's library is imported only for such a file."""
 
+import glob
 import math
 import re
-import struct
-import zipfile
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
-from PIL import Image, ImageOps, ImageSequence
 from scipy import sparse
 
-from gibbsprior.core.checks import numeric_array, require_finite
-from gibbsprior.io import tables
-from gibbsprior.io.names import Names, Order
+from gibbsprior.core.checks import numeric_array, require_finite, require_memory
+from gibbsprior.io.archives import read_matlab, read_numpy
+from gibbsprior.io.contents import IMAGES, TABLES, Contents, View, times
+from gibbsprior.io.names import Order
 
-_TABLES = (".csv", ".tsv", ".txt", ".dat")
-_IMAGES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".pgm", ".webp")
-_SUFFIXES = (*_TABLES, ".npy", ".npz", ".mat", *_IMAGES)
-_DAMAGE = (OSError, EOFError, zipfile.BadZipFile, zlib.error, struct.error, LookupError, TypeError)
-
-
-def split(argument: str) -> tuple[Path, list[str]]:
-    """The file and the options of an argument such as ``data.csv:header,transpose``."""
-    name, _, options = argument.rpartition(":")
-    if Path(name).suffix.lower() in _SUFFIXES and not Path(argument).exists():
-        return Path(name), options.replace(":", ",").split(",")
-    return Path(argument), []
+_SUFFIXES = (*TABLES, ".npy", ".npz", ".mat", *IMAGES)
+_ANY = r"(no-)?transpose|by-(rows|columns|position)|unscaled"
+_OF_TABLES = r"(no-)?(header|labels)|labels=\d+|lines=[1-9]\d*-\d*|decimal-(comma|point)|gaps"
+_OF_IMAGES = r"no-alpha|series=[1-9]\d*"
+_PLAIN = View()
 
 
-def is_image(argument: str) -> bool:
-    """Whether the argument names an image file."""
-    return split(argument)[0].suffix.lower() in _IMAGES
+def split(argument: str) -> tuple[Path, dict[str, str]]:
+    """The file and the options of an argument such as ``data.csv:labels=2,transpose``."""
+    found = re.fullmatch(rf"(?is)(.+(?:{'|'.join(map(re.escape, _SUFFIXES))})):([^/\\]+)", argument)
+    if not found or Path(argument).exists():
+        return Path(argument), {}
+    return Path(found[1]), dict(word.partition("=")[::2] for word in re.split("[,:]", found[2]))
 
 
-def read_array(
+def read(
     argument: str,
+    view: View = _PLAIN,
     *,
     columns: Order | None = None,
     rows: Order | None = None,
     allow_missing: bool = False,
     keep_sparse: bool = False,
-) -> Any:
-    """The array in a file, as float64 or complex128. It prints what was read.
+    is_axis: bool = False,
+) -> Contents:
+    """What a file holds. It prints what was read.
 
     Named columns and rows are put in the orders given. Where ``rows`` is None, a table of one
-    column is one item, whose labels are matched as ``columns``.
+    column is one item, whose labels are matched as ``columns``. With ``is_axis``, numbers that
+    rise steadily are expected, as angles are.
     """
     path, options = split(argument)
-    suffix, rest = path.suffix.lower(), [option for option in options if option != "transpose"]
+    if is_axis and path.suffix.lower() in TABLES and not {"header", "labels"} & {*options}:
+        options |= {"no-header": "", "no-labels": ""}
+    contents, names, remark = _open(path, options, view, allow_missing)
+    array = contents.values
+    if not (sparse.issparse(array) and keep_sparse):
+        array = numeric_array(str(path), array.toarray() if sparse.issparse(array) else array)
+        missing = np.isnan(array)
+        if contents.is_image and missing.any() and not allow_missing:
+            raise ValueError(f"{path} has transparent or NaN pixels, but none may be missing here.")
+        if missing.all():
+            raise ValueError(f"{path} holds no values that are not missing.")
+        require_finite(str(path), np.where(allow_missing & missing, 0, array))
+        remark += f", {missing.sum():,} of them missing" * bool(missing.any())
+    if "transpose" in options:
+        # In an image file, rows and columns change places.
+        axes = (-2 - contents.has_channels, -1 - contents.has_channels)
+        array = array.swapaxes(*axes) if contents.is_image else _last_axis_first(array)
+        names = names[::-1]
+    print(f"Read {path}: {times(array.shape)} {remark}.", flush=True)
+    orders = (columns, None) if rows is None and array.shape[1:] == (1,) else (rows, columns)
+    for axis, order in enumerate(orders):
+        if order is not None and "by-position" not in options:
+            index = order.match(names[axis], str(path))
+            if isinstance(index, np.ndarray):
+                print(f"Reordered {path} to match the names in {order.origin}.")
+                array = array.take(index, axis)
+    return replace(contents, values=array)
+
+
+def _last_axis_first(array: Any) -> Any:
+    return array.T if array.ndim < 3 else np.moveaxis(array, -1, 0)
+
+
+def _open(
+    path: Path, options: dict[str, str], view: View, allow_missing: bool
+) -> tuple[Contents, Any, str]:
+    """The contents as stored, the names of their rows and columns, and a remark on them."""
+    suffix = path.suffix.lower()
     if not path.is_file():
         raise ValueError(f"{path} is not a file." if path.exists() else f"{path} does not exist.")
     if suffix not in _SUFFIXES:
         raise ValueError(f"Cannot read {path}. Give a file ending in {', '.join(_SUFFIXES)}.")
-    is_named = suffix in (".npz", ".mat")
-    known = (
-        tables.OPTIONS if suffix in _TABLES else re.escape(rest[0]) if is_named and rest else "(?!)"
-    )
-    if unknown := [option for option in rest if not re.fullmatch(known, option)]:
-        raise ValueError(f"{path} has no option {unknown[0]!r}. See --help for those it takes.")
-    array: Any
-    names: tuple[Names, Names] = (None, None)
-    if suffix in _TABLES:
-        settings = {option.partition("=")[0]: option.partition("=")[2] for option in options}
-        array, names, places = tables.read_table(path, settings, allow_missing)
-        remark = f" from {', '.join(places)}"
-    elif suffix in _IMAGES:
-        array, remark = _read_image(path), " of grey levels"
+    known = _ANY + f"|{_OF_TABLES}" * (suffix in TABLES) + f"|{_OF_IMAGES}" * (suffix in IMAGES)
+    words = [f"{name}={value}" if value else name for name, value in options.items()]
+    others = [word for word in words if not re.fullmatch(known, word)]
+    variable = others.pop(0) if others and suffix in (".npz", ".mat") else None
+    if others:
+        raise ValueError(f"{path} has no option {others[0]!r}. See --help for those it takes.")
+    if suffix in IMAGES:
+        from gibbsprior.io.images import read_image
+
+        image = read_image(path, options, view)
+        return image, (None, None), image.units + ", the last axis in channels" * image.has_channels
+    if suffix in TABLES:
+        from gibbsprior.io.tables import read_table
+
+        require_memory(f"Reading {path}", (4, path.stat().st_size), "Save it as .npy instead.")
+        try:
+            values, names, place = read_table(path, options, allow_missing)
+        except ValueError as error:
+            spelled = Contents(path, options, None).spelled("")
+            raise ValueError(f"{path}, {str(error).replace('FILE:', spelled)}") from None
+        return Contents(path, options, values), names, f"values from {place}"
+    if suffix == ".mat":
+        values, are_cells = read_matlab(path, variable)
+        options = options | {"no-transpose": ""} if are_cells else options
     else:
-        array, remark = _read_binary(path, next(iter(rest), None)), ""
-    if not (sparse.issparse(array) and keep_sparse):
-        array = numeric_array(str(path), array.toarray() if sparse.issparse(array) else array)
-        require_finite(str(path), np.where(allow_missing & np.isnan(array), 0, array))
-    if "transpose" in options:
-        array = array.T if array.ndim < 3 else np.moveaxis(array, -1, 0)
-        names = names[::-1]
-    print(f"Read {path}: {' × '.join(map(str, array.shape)) or 1} values{remark}.", flush=True)
-    orders = (columns, None) if rows is None and array.shape[1:] == (1,) else (rows, columns)
-    for axis, order in enumerate(orders):
-        index = slice(None) if order is None else order.match(names[axis], str(path))
-        if order is not None and isinstance(index, np.ndarray):
-            print(f"Reordered {path} to match the names in {order.origin}.")
-            array = array.take(index, axis)
-    return array
+        values = read_numpy(path, variable)
+    return Contents(path, options, values, view.colour and values.ndim > 1), (None, None), "values"
 
 
-def read_signals(
-    arguments: Sequence[str], shape: Sequence[int] | None = None, order: Order | None = None
+def read_files(
+    arguments: Sequence[str], view: View, order: Order, allow_missing: bool = False
+) -> list[Contents]:
+    """Files of signals, with their named entries in one order. A name may hold * and ?."""
+    files = []
+    for argument in arguments:
+        path = split(argument)[0]
+        matches = [] if path.exists() else sorted(glob.glob(str(path)))
+        options = argument[argument.rindex(path.name) + len(path.name) :]
+        for name in [match + options for match in matches] or [argument]:
+            files.append(read(name, view, columns=order, allow_missing=allow_missing))
+    return files
+
+
+def as_signals(
+    files: Sequence[Contents], view: View, shape: tuple[int, ...] | None = None
 ) -> np.ndarray:
     """The signals of several files along one first axis. Images are cropped to a common size."""
-    order, has_rows = order or Order(), shape is None or math.prod(shape) == 1
-    arrays = [read_array(a, columns=order, rows=Order() if has_rows else None) for a in arguments]
-    if all(map(is_image, arguments)):
-        arrays = [array.reshape(-1, *array.shape[-2:]) for array in arrays]
-        if len({array.shape[1:] for array in arrays}) > 1:
-            height, width = np.min([array.shape[1:] for array in arrays], axis=0)
-            print(f"Cropping the images to their central {height} × {width} pixels.")
-            arrays = [
-                a[:, (a.shape[1] - height) // 2 :, (a.shape[2] - width) // 2 :][:, :height, :width]
-                for a in arrays
-            ]
-    if shape is not None:
-        arrays = [
-            as_stack(a, tuple(shape), name) for a, name in zip(arrays, arguments, strict=True)
-        ]
-    for argument, array in zip(arguments, arrays, strict=True):
-        if array.ndim == 0 or array.shape[1:] != arrays[0].shape[1:]:
+    if len({file.has_channels for file in files}) > 1:
+        raise ValueError("Some of the images are in colour and some in grey. Add --grey.")
+    stacks = [file.stack(shape or _example_shape(file, view, len(files))) for file in files]
+    shapes = {stack.shape[1:] for stack in stacks}
+    if len(shapes) > 1 and all(file.is_image for file in files):
+        least = np.min(list(shapes), axis=0)[: 2 + view.volume]
+        print(f"Cropping the images to their central {times(tuple(least))} pixels.")
+        stacks = [_middle(stack, least) for stack in stacks]
+    for file, stack in zip(files, stacks, strict=True):
+        if stack.shape[1:] != stacks[0].shape[1:]:
             raise ValueError(
-                f"{argument} has shape {array.shape}, but every file must hold signals of one "
-                f"shape along its first axis, and the first has shape {arrays[0].shape}."
+                f"{file.path} has signals of shape {stack.shape[1:]}, but every file must hold "
+                f"signals of one shape, and those of the first have shape {stacks[0].shape[1:]}."
             )
-    return np.concatenate(arrays)
+    return np.concatenate(stacks)
 
 
-def as_stack(array: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
-    """One item of ``shape``, or several along the first axis, each maybe flat, as a stack."""
-    size = math.prod(shape)
-    is_single = array.shape in (shape, (size,), (size, 1)) or array.size == size == 1
-    if not (is_single or array.shape[1:] in (shape, (size,))):
-        is_turned = array.ndim == 2 and len(array) == size
+def _example_shape(file: Contents, view: View, files: int) -> tuple[int, ...]:
+    """Unless the user says otherwise, an array's first axis counts the examples."""
+    shape = file.values.shape
+    if view.volume or file.is_image or (file.has_channels and len(shape) > 2):
+        return file.signal_shape(2 + view.volume)
+    if len(shape) > 2:
+        return file.signal_shape(len(shape) - 1)
+    if files > 1 and math.prod(shape[1:]) == 1:
         raise ValueError(
-            f"{name} has shape {array.shape}, but each row must have {size} values"
-            + (f" (or shape {shape})." if len(shape) > 1 else ".")
-            + (f" If each column is one, write {split(name)[0]}:transpose." if is_turned else "")
+            f"{file.path} is one list of {file.values.size} values. If that is one signal, add "
+            f"--shape {file.values.size}; if each value is a signal, --shape 1."
         )
-    return array.reshape(-1, *shape)
+    return shape[1:] or (1,)
 
 
-@contextmanager
-def _reading(path: Path, advice: str) -> Iterator[None]:
-    try:
-        yield
-    except (*_DAMAGE, ValueError, NotImplementedError, scipy.io.matlab.MatReadError) as error:
-        cause = f" ({error.strerror})" if isinstance(error, OSError) and error.strerror else ""
-        raise ValueError(f"Cannot read {path}{cause}. {advice}") from error
-
-
-def _read_binary(path: Path, variable: str | None) -> Any:
-    if path.suffix.lower() == ".mat":
-        with _reading(path, "It must be a whole MATLAB file, saved with -v7 rather than -v7.3."):
-            contents = scipy.io.loadmat(path)
-        return _choose(path, {k: v for k, v in contents.items() if k[:2] != "__"}, variable)
-    with _reading(path, "It must be a whole NumPy file that holds only arrays of numbers."):
-        with path.open("rb") as file:
-            contents = np.load(file, allow_pickle=False)
-            contents = {"": contents} if isinstance(contents, np.ndarray) else dict(contents)
-        if {"format", "shape", "data"} <= set(contents):
-            return sparse.load_npz(path)
-    if "manifest" in contents:
-        raise ValueError(f"{path} is a saved prior, but an array was expected here.")
-    return _choose(path, contents, variable)
-
-
-def _choose(path: Path, arrays: Mapping[str, Any], variable: str | None) -> Any:
-    if variable in arrays or (variable is None and len(arrays) == 1):
-        return arrays[next(iter(arrays)) if variable is None else variable]
-    raise ValueError(f"{path} holds {list(arrays)}. Choose one by writing {path}:NAME.")
-
-
-def _read_image(path: Path) -> np.ndarray:
-    with _reading(path, "It must be a whole image."), Image.open(path) as image:
-        pages = ImageSequence.Iterator(image) if image.format == "TIFF" else [image]
-        frames = np.stack([_grey(ImageOps.exif_transpose(page)) for page in pages])
-    return frames[0] if len(frames) == 1 else frames
-
-
-def _grey(image: Image.Image) -> np.ndarray:
-    """Integer levels scaled to run from 0 to 1; floating ones as they are."""
-    if image.mode == "F":
-        return np.asarray(image, float)
-    if image.mode.startswith("I"):
-        return np.asarray(image, float) / 65535
-    return np.asarray(image.convert("L"), float) / 255
+def _middle(stack: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    starts = (stack.shape[1 : 1 + len(shape)] - shape) // 2
+    return stack[:, *(slice(a, a + n) for a, n in zip(starts, shape, strict=True))]

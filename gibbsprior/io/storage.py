@@ -1,4 +1,4 @@
-"""``save`` and ``load``: a prior as one NumPy archive, with its structure in JSON and no pickle."""
+"""``save`` and ``load``: one NumPy archive, with its structure in JSON and no pickle."""
 
 import json
 import math
@@ -6,7 +6,8 @@ import os
 import weakref
 import zipfile
 import zlib
-from collections.abc import Iterable, Mapping
+from collections import ChainMap
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,16 +16,19 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
+from gibbsprior.core.labels import Axis
 from gibbsprior.core.precision import in_float64
-from gibbsprior.io.names import Names, Order
+from gibbsprior.io.names import Order
 from gibbsprior.io.outputs import staged
 from gibbsprior.io.schema import SCHEMA, UNSAVABLE
+from gibbsprior.io.summary_schema import SUMMARY_SCHEMA
 from gibbsprior.priors.base import Prior
 
 FORMAT = "gibbsprior"
 VERSION = 1
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, AttributeError, TypeError)
-_TAGS = {f"gibbsprior.{entry.path}": tag for tag, entry in SCHEMA.items()}
+_ENTRIES = ChainMap(SCHEMA, SUMMARY_SCHEMA)
+_TAGS = {f"gibbsprior.{entry.path}": tag for tag, entry in _ENTRIES.items()}
 # The projection of a distribution with no closed form keeps that distribution.
 _NUMPYRO_KINDS = (dist.Distribution, dist.constraints.Constraint, dist.transforms.Transform)
 _NUMPYRO: dict[str, Any] = {
@@ -39,11 +43,11 @@ class _Newer(ValueError):
     """The file holds something that this release does not know."""
 
 
-def save(prior: Prior, path: str | os.PathLike[str]) -> None:
-    """Write a prior and its report to one file. A save that fails leaves the old file as it was.
+def save(prior: Any, path: str | os.PathLike[str]) -> None:
+    """Write a prior and its report, or a summary, to one file. A failed save leaves the old file.
 
     Args:
-        prior: What to save.
+        prior: A prior; or a ``Summary``, which ``Posterior.extend`` can continue once it is loaded.
         path: The file, to which no suffix is added. One that exists is replaced and keeps its
             permissions, and a symbolic link is followed.
 
@@ -56,15 +60,21 @@ def save(prior: Prior, path: str | os.PathLike[str]) -> None:
     Example:
         >>> gp.save(gp.GibbsPrior(gp.LpBall(3, 1)), "prior.npz")
     """
-    if not isinstance(prior, Prior):
+    if not isinstance(prior, (Prior, SUMMARY_SCHEMA["summary"].kind)):
         raise TypeError(
-            f"save takes a GibbsPrior and then a path, but got {type(prior).__name__} first."
+            f"save takes a prior or a Summary and then a path, but got {type(prior).__name__} "
+            "first. Save draws with their to_netcdf."
         )
     save_with_names(prior, Path(path), None)
 
 
-def save_with_names(prior: Prior, path: Path, names: Names) -> None:
-    """As ``save``, with the names that the examples' file gave to the signal's entries."""
+def save_with_names(prior: Any, path: Path, names: Axis | None) -> None:
+    """As ``save``, with the names that the examples' file gave to the signal's entries.
+
+    Those of a 1-D signal are its labels. Rows that were folded into images have no such place.
+    """
+    if names is not None and prior.event_shape == (len(names.labels or ()),):
+        prior, names = prior._labelled((names,)), None
     writer = _Writer()
     root = writer.encode(prior)
     manifest: dict[str, Any] = {
@@ -72,10 +82,10 @@ def save_with_names(prior: Prior, path: Path, names: Names) -> None:
         "version": VERSION,
         "written_by": version("gibbsprior"),
         "kind": root["type"],
-        "prior": root["fields"],
+        root["type"].partition(".")[0]: root["fields"],
     }
-    if names is not None and len(names) == prior.dim:
-        manifest["names"] = names
+    if names is not None and len(names.labels or ()) == prior.dim:
+        manifest["names"] = names.labels
     if writer.holds_numpyro:
         manifest["probe"] = _probe(prior)
     text = np.frombuffer(json.dumps(manifest, allow_nan=False).encode(), np.uint8)
@@ -85,13 +95,13 @@ def save_with_names(prior: Prior, path: Path, names: Names) -> None:
 
 @in_float64
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read a prior that ``save`` wrote. Nothing in the file is run as code.
+    """Read a prior or a summary that ``save`` wrote. Nothing in the file is run as code.
 
     Args:
         path: The file.
 
     Returns:
-        The prior, with its report and the very parameters that were saved.
+        What was saved, with the very same numbers.
 
     Raises:
         ValueError: The file is not a saved prior, is damaged, or needs a newer release.
@@ -114,13 +124,15 @@ def load(path: str | os.PathLike[str]) -> Any:
             ) from error
 
 
-def saved_order(paths: Iterable[Path]) -> Order:
-    """The order of the signal's entries in files that ``load`` has accepted, which must agree."""
+def saved_order(priors: Mapping[Path, Prior]) -> Order:
+    """The order of the signal's entries in priors that were loaded, which must agree."""
     order = Order()
-    for path in paths:
+    for path, prior in priors.items():
         with np.load(path) as archive:
             names = json.loads(archive["manifest"].tobytes()).get("names")
-        if isinstance(order.match(names, str(path)), np.ndarray):
+        axes = prior.space.axes
+        axis = Axis.of(names) if names else axes[0] if len(axes) == 1 else None
+        if isinstance(order.match(axis, str(path)), np.ndarray):
             raise ValueError(
                 f"{order.origin} and {path} were fitted to the same columns in different orders. "
                 "Fit them to files whose columns are in one order."
@@ -134,11 +146,15 @@ def _read(archive: Mapping[str, np.ndarray]) -> Any:
         raise ValueError("it has another format's manifest")
     if manifest["version"] > VERSION:
         raise _Newer(f"has format version {manifest['version']}, but this release reads {VERSION}")
-    root = {"type": manifest.get("kind", "prior.gibbs"), "fields": manifest["prior"]}
-    prior = _decode(root, archive)
+    kind = manifest.get("kind", "prior.gibbs")
+    prior = _decode({"type": kind, "fields": manifest[kind.partition(".")[0]]}, archive)
+    if kind == "summary":
+        return prior
     # No constructor has checked the parts, so make sure that their shapes fit together.
     point = jax.ShapeDtypeStruct(prior.event_shape, np.float64)
     jax.eval_shape(prior.without_estimated_volume().log_prob, point)
+    if "names" in manifest and len(prior.event_shape) == 1:
+        prior = prior._labelled((Axis.of(manifest["names"]),))
     if "probe" in manifest and not math.isclose(_probe(prior), manifest["probe"], rel_tol=1e-5):
         raise ValueError("the installed NumPyro gives its distribution another density")
     return prior
@@ -166,6 +182,8 @@ class _Writer:
                 return {"array": self._store(value)}
             case tuple() | list() if type(value) in (tuple, list):
                 return [self.encode(item) for item in value]
+            case dict() if all(isinstance(key, str) for key in value):
+                return {"dict": {key: self.encode(item) for key, item in value.items()}}
         if _NUMPYRO.get(name := type(value).__name__) is type(value):
             self.holds_numpyro = True
             state = {
@@ -181,7 +199,7 @@ class _Writer:
                 "file holds no code. Rebuild it from your script, or use the library's own bodies "
                 "and matrices."
             )
-        attributes = SCHEMA[tag].attributes
+        attributes = _ENTRIES[tag].attributes
         fields = {name: self.encode(getattr(value, attributes[name])) for name in attributes}
         return {"type": tag, "fields": fields}
 
@@ -203,6 +221,8 @@ def _decode(node: Any, archive: Mapping[str, np.ndarray]) -> Any:
             return archive[name]
         case {"scalar": name}:
             return archive[name][()]
+        case {"dict": items}:
+            return {key: _decode(item, archive) for key, item in items.items()}
         case {"type": tag, "fields": fields}:
             return _build(tag, {name: _decode(item, archive) for name, item in fields.items()})
         case {"numpyro": name, "fields": fields}:
@@ -215,9 +235,9 @@ def _decode(node: Any, archive: Mapping[str, np.ndarray]) -> Any:
 
 
 def _build(tag: str, values: dict[str, Any]) -> Any:
-    if tag not in SCHEMA:
+    if tag not in _ENTRIES:
         raise _Newer(f"holds a {tag!r}, which this release does not know")
-    entry = SCHEMA[tag]
+    entry = _ENTRIES[tag]
     values = {**entry.defaults, **values}
     if unknown := sorted(values.keys() - entry.attributes):
         raise _Newer(f"holds a {tag!r} with {unknown}, which this release does not know")

@@ -12,264 +12,230 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pandas import DataFrame, Series, errors, read_csv
+import pandas as pd
 
-from gibbsprior.core.checks import require_memory
-from gibbsprior.io.names import Names
+from gibbsprior.core.labels import Axis
 
-OPTIONS = (
-    r"(no-)?(header|labels)|labels=\d+|lines=[1-9]\d*-\d*|decimal-(comma|point)|gaps|by-position"
+# A figure stands where a number would, readable or not. A quantity has a unit too, as in "5 nm".
+_ABSENT, _FIGURE, _GAP, _QUANTITY, _KEY, _TEXT = range(6)
+_NO_DATE = r"(?!\d+[-/.]\d\d?[-/.]\d|\d+[- ][a-z]{3}[- ]\d|\d+:\d\d)"
+_KIND: Any = re.compile(
+    rf"(?is)(-?\d+\.\d+|[-+]?inf|#[a-z/0]+[!?]|{_NO_DATE}\W*\d[\d\W]*(?:[de][-+]?\d+)?)"
+    rf"|(|-?nan|na|#?n/a|null)|({_NO_DATE}(?:\W*\d|[a-z]+\W+\d+[.,]\d).*)|(.*[:=])|(.*)"
 )
-_MISSING = r"|-?nan|na|#?n/a|null"
-_NO_DATE = r"(?!\d+([-/.])\d\d?\1\d|\d+[- ][a-z]{3}[- ]\d|\d+:\d\d)"
-# A figure stands where a number would, readable or not, so it is never taken for a name.
-_FIGURE = rf"-?\d+\.\d+|[-+]?inf|#[a-z/0]+[!?]|{_NO_DATE}\W*\d[\d\W]*([de][-+]?\d+)?"
-_QUANTITY = rf"{_NO_DATE}(\W*\d|[a-z]{{1,3}}\W+\d+[.,]\d).*|[-+]?inf|#[a-z/0]+[!?]"
+_DECIMALS = re.compile(r"(?:-?\d++[.,]?\d*+(?:[eE][-+]?\d++)?\0)*+")
 _GROUPED = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
-_GAPS = "If values are missing there, write FILE:gaps."
 _LINES = "To read only some lines, write FILE:lines=FIRST-LAST."
+_PLAIN: Any = {"engine": "python", "dtype": object, "na_filter": False, "skip_blank_lines": False}
 
 Options = Mapping[str, str]
+Cells = np.ndarray  # Records of a text, its kind, and its line and column in the file.
 
 
-def read_table(
-    path: Path, options: Options, allow_missing: bool
-) -> tuple[np.ndarray, tuple[Names, Names], list[str]]:
-    """The numbers, the names of their rows and columns, and which lines and columns they fill."""
-    # A cell held as text takes up to about 16 bytes for each byte of the file.
-    require_memory(f"Reading {path}", (2, path.stat().st_size), "Save it as .npy instead.")
-    try:
-        cells, separator = _read_cells(path, options)
-        above, rows = _find_rows(cells, options, allow_missing)
-        header, rows = _find_header(above, rows, separator, options)
-        labels, rows = _find_labels(header, rows, options, allow_missing)
-        values = _numbers(rows, separator, options)
-        _refuse_axes(rows, values, header is not None or "header" in options, labels, options)
-        _refuse(rows, rows.isna(), f"is past the end of its line. {_GAPS} {_LINES}")
-        _refuse(rows, np.isnan(values) & (not allow_missing), "is missing. Fill it in.")
-        _refuse(rows, np.isinf(values), "is not finite.")
-    except ValueError as error:
-        quotes = f"at a quotation mark, cannot be split ({error}). {_LINES}"
-        problem = quotes if isinstance(error, errors.ParserError) else str(error)
-        raise ValueError(f"{path}, {problem.replace('FILE:', f'{path}:')}") from None
-    names = (
-        list(labels.iloc[:, int(options.get("labels") or 1) - 1]) if labels.size else None,
-        None if header is None else list(header[rows.columns]),
-    )
-    places = [f"lines {rows.index[0]} to {rows.index[-1]}"]
-    places += [f"without column {column}" for column in labels]
-    return values, (None, None) if "by-position" in options else names, places
+def read_table(path: Path, options: Options, has_gaps: bool) -> tuple[np.ndarray, Any, str]:
+    """The numbers, the names of their rows and of their columns, and where they stood."""
+    cells, separator = _split(path, options)
+    above, rows = _find_rows(cells, options, has_gaps)
+    header, rows = _find_header(above, rows, options)
+    used = np.flatnonzero(rows["text"].astype(bool).any(axis=0) | header.astype(bool))
+    # With no header, a measurement's empty first column is a gap rather than a margin.
+    span = slice(0 if has_gaps and not any(header) else used[0], used[-1] + 1)
+    header, rows = header[span], rows[:, span]
+    is_label = _find_labels(header, rows, options)
+    labels, rows = rows[:, is_label], rows[:, ~is_label]
+    if separator == "," and rows.shape[1] == 2 * max(np.count_nonzero(above["text"][-1:]), 1):
+        is_split = len(rows) > 1 and _are(rf"-?\d+(e[-+]?\d+)?|{_GROUPED}", rows).all()
+        is_split &= not labels.size and "decimal-point" not in options
+        problem = "may go on after a decimal comma. Write FILE:decimal-comma if so, or else FILE:"
+        _refuse(rows, is_split, problem + "decimal-point.")
+    values = _numbers(rows, separator, options)
+    _refuse_axes(rows, values, any(header), labels, options)
+    problem = f"is past the end of its line. If values are missing there, write FILE:gaps. {_LINES}"
+    _refuse(rows, rows["kind"] == _ABSENT, problem)
+    _refuse(rows, np.isnan(values) & (not has_gaps), "is missing. Fill it in.")
+    _refuse(rows, np.isinf(values), "is not finite.")
+    k = int(options.get("labels") or 1) - 1
+    title = header[is_label][k] if labels.size else ""
+    names = _axis(labels["text"][:, k : k + 1].ravel(), title), _axis(header[~is_label], "")
+    skipped = "".join(f", without column {column}" for column in labels["column"][0])
+    return values, names, f"lines {rows['line'][0, 0]} to {rows['line'][-1, 0]}{skipped}"
 
 
-def _are(pattern: str, cells: DataFrame, where: Any = True) -> np.ndarray:
-    """Which cells match, among those that are filled and for which ``where`` holds."""
-    found, match = _filled(cells) & where, re.compile(pattern, re.IGNORECASE | re.DOTALL).fullmatch
-    found[found] = np.fromiter(map(bool, map(match, cells.to_numpy()[found])), bool)
-    return found
+def _axis(labels: np.ndarray, title: str) -> Axis | None:
+    """None for no labels, or for the count that pandas and R write in their place."""
+    count = [str(number) for number in range(len(labels) + 1)]
+    is_count = not title and list(labels) in (count[1:], count[:-1])
+    return Axis.of(labels, title or None) if any(labels) and not is_count else None
 
 
-def _filled(cells: DataFrame) -> np.ndarray:
-    return cells.to_numpy().astype(bool)
+def _are(pattern: str, cells: Cells) -> np.ndarray:
+    return np.frompyfunc(re.compile(pattern, re.I).fullmatch, 1, 1)(cells["text"]).astype(bool)
 
 
-def _refuse(cells: DataFrame, wrong: Any, problem: str) -> None:
-    """Name the first cell where ``wrong`` holds, if any does."""
-    for row, column in np.argwhere(np.broadcast_to(wrong, cells.shape))[:1]:
-        place = f"line {cells.index[row]}, column {cells.columns[column]}"
-        raise ValueError(f"{place}: {cells.fillna('').iat[row, column][:40]!r} {problem}")
+def _refuse(cells: Cells, wrong: Any, problem: str) -> None:
+    for text, _, line, column in cells[wrong].flat[:1]:
+        raise ValueError(f"line {line}, column {column}: {text[:40]!r} {problem}")
 
 
-def _read_cells(path: Path, options: Options) -> tuple[DataFrame, str]:
-    """The text by line and column, which is None past the end of a line; and the separator."""
+def _split(path: Path, options: Options) -> tuple[Cells, str]:
     text = path.read_bytes().decode("utf-8-sig", errors="replace").replace("−", "-")
     if "\0" in text:
         raise ValueError("which is not UTF-8 text, must be saved as 'CSV UTF-8'.")
     text = re.sub(r"[\xa0\u202f’](?<=\d.)(?=\d{3})", "", text)  # These only ever group thousands.
-    text = re.sub(r" +(?=[,;\t|\r\n]|$)", "", text)
+    lines = pd.Series(["", *text.replace("\r\r\n", "\n").splitlines()], dtype=object)
     first, last = options.get("lines", "1-").split("-")
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    lines = Series(["", *text.split("\n")], dtype=object)
     lines = lines[int(first) : int(last or len(lines)) + 1]
     lines = lines[~lines.str.match(r"\s*#(\s|$)")]
-    # Names may hold any separator, so the last rows decide.
-    sample = lines[lines.str.contains(r"\d")]
-    if sample.empty:
+    if (sample := lines[lines.str.contains(r"\d")]).empty:
         raise ValueError("as far as it was read, holds no numbers.")
+    # Names may hold any separator, so the last rows decide.
     sample = sample.iloc[len(sample) // 2 :].tail(20).str.replace(r'"[^"]*"', "", regex=True)
     marks = ";\t|" if "decimal-comma" in options else ";\t|,"
-    separator = next((m for m in marks if sample.str.contains(m, regex=False).mean() >= 0.5), " ")
-    if separator == " ":
-        lines = lines.str.strip().str.replace(r"[ \t]+", " ", regex=True)
-    cells = read_csv(
-        io.StringIO("\n".join(lines)),
-        sep=separator,
-        names=range(1, max(line.count(separator) for line in lines) + 2),
-        dtype=object,
-        engine="python",
-        na_filter=False,
-        skipinitialspace=True,
-        skip_blank_lines=False,
-    )
-    texts = cells.to_numpy(object, na_value="" if "gaps" in options else None)
-    return DataFrame(texts, lines.index[: len(cells)], cells.columns, object), separator
+    mark = next((m for m in marks if sample.str.contains(m, regex=False).mean() >= 0.5), " ")
+    lines = lines.str.split().str.join(" ") if mark == " " else lines.str.strip(" ")
+    source, names = io.StringIO("\n".join(lines)), range(max(s.count(mark) for s in lines) + 1)
+    try:
+        texts = pd.read_csv(source, sep=mark, names=names, skipinitialspace=True, **_PLAIN).values
+    except pd.errors.ParserError as error:
+        raise ValueError(f"at a quotation mark, cannot be split ({error}). {_LINES}") from None
+    cells = np.zeros(texts.shape, [("text", "O"), ("kind", "i1"), ("line", "i4"), ("column", "i4")])
+    cells["text"], cells["kind"] = np.where(is_absent := pd.isna(texts), "", texts), _FIGURE
+    for row in cells:
+        if not _DECIMALS.fullmatch("\0".join(row["text"]) + "\0"):
+            row["text"] = [text.strip() for text in row["text"]]
+            row["kind"] = [_KIND.fullmatch(text).lastindex for text in row["text"]]
+    cells["kind"][is_absent & ("gaps" not in options)] = _ABSENT
+    cells["line"], cells["column"] = np.c_[lines.index[: len(cells)]], np.add(names, 1)
+    return cells, mark
 
 
-def _find_rows(
-    cells: DataFrame, options: Options, allow_missing: bool
-) -> tuple[DataFrame, DataFrame]:
-    """The lines above the data, and the data's own. A footer without figures is left out."""
-    figure, filled = _are(_FIGURE, cells), _filled(cells)
-    is_numeric = 2 * figure.sum(axis=0) >= figure.sum(axis=0).max()
-    last, width = cells.columns[is_numeric][-1], is_numeric.sum()
-    figures, entries = figure[:, is_numeric].sum(axis=1), filled[:, is_numeric].sum(axis=1)
-    has_text = (filled & ~figure & ~_are(_MISSING, cells, ~figure))[:, is_numeric].any(axis=1)
-    is_whole, is_blank = cells[last].notna().to_numpy(), ~filled.any(axis=1)
-    is_single = filled[figures > 0].any(axis=0).sum() == 1
-    is_data = ~has_text & ((entries > 0) | is_single) & (is_whole | figure[:, 0])
-    if not (is_data & (figures > 0)).any():
+def _find_rows(cells: Cells, options: Options, has_gaps: bool) -> tuple[Cells, Cells]:
+    """The lines above the data, and the data's own. The last lines show what a row is like."""
+    kind, filled, place = cells["kind"], cells["text"].astype(bool), np.arange(len(cells))
+    figure, words, lengths = kind == _FIGURE, kind >= _QUANTITY, np.count_nonzero(kind, axis=1)
+    last = np.array_split(place[figure.any(axis=1)][::-1], 2)[0]
+    is_numeric = (figure[last].sum(axis=0) >= words[last].sum(axis=0)) & kind[last].any(axis=0)
+    is_numeric &= figure.any(axis=0)
+    figures, is_plain = figure[:, is_numeric].sum(axis=1), ~words[:, is_numeric].any(axis=1)
+    is_row = is_plain & (figure[:, 0] | (lengths >= lengths[last].min(initial=2**30)))
+    if not (is_row & (figures > 0)).any():
         _refuse(cells, figure, f"is in no row that holds only numbers. {_LINES}")
         raise ValueError("as far as it was read, holds no numbers.")
-    is_row = figure.any(axis=1) | is_whole & (is_single | ~has_text & ~is_blank)
-    place, first = np.arange(len(cells)), (is_data & (figures > 0)).argmax()
-    start = place[:first][~is_data[:first]].max(initial=-1) + 1
-    # Figures above the data may be a damaged row of them, unless they are plainly a setting.
-    is_setting = (figures == 1) & (place < place[:start][figures[:start] == 0].max(initial=0))
-    is_setting |= _are(r".*[:=]", cells.iloc[:, :3], ~figure[:, :3]).any(axis=1)
-    has_figure = figure[:, is_numeric | is_single].any(axis=1)
-    is_doubtful = (place < start) & has_figure & (2 * entries > width) & ~is_setting
-    if "header" in options and is_doubtful[start - 1]:
-        start -= 1
-    advice = f"begins a line with numbers. If it names the columns, write FILE:header. {_LINES}"
-    _refuse(cells[:start], is_doubtful[:start, None], advice)
-    # Where rows are the entries of a signal, an empty one is a gap.
-    has_gaps = width == 1 or (allow_missing and "transpose" in options)
-    is_gap = allow_missing & has_gaps & ~has_text & (is_single | is_whole) & (place == start - 1)
-    _refuse(cells, is_gap[:, None], f"may be a missing value. If so, write NaN in it. {_LINES}")
-    is_kept = (place <= place[is_row].max()) & (~is_blank | is_single | has_gaps & is_whole)
-    return cells[(place < start) & ~is_blank], cells[(place >= start) & is_kept]
+    # Where rows are the entries of a signal, an empty one is a gap. Elsewhere it is spacing.
+    are_entries = is_numeric.sum() == 1 or (has_gaps and "transpose" in options)
+    is_kept = filled.any(axis=1) | are_entries & (is_row | (filled[last].sum(axis=1) == 1).all())
+    first = (is_row & (figures > 0)).argmax()
+    start = place[:first][~(is_row & is_kept & ~words.any(axis=1))[:first]].max(initial=-1) + 1
+    # Figures above the data may be a damaged row, unless they are set apart or follow "name:".
+    has_figure = figure[:, is_numeric | (is_numeric.sum() == 1)].any(axis=1)
+    is_near = place > place[:start][~has_figure[:start]].max(initial=-1)
+    is_like = (figures > 1) & (2 * figures > is_numeric.sum())
+    is_doubtful = (is_like | is_near & has_figure) & ~(kind == _KEY).any(axis=1)
+    start -= "header" in options and start > 0 and is_doubtful[start - 1]
+    problem = f"begins a line with numbers. If it names the columns, write FILE:header. {_LINES}"
+    _refuse(cells, is_doubtful & (place < start), problem)
+    may_be_gap = has_gaps & are_entries & is_kept & (is_row | ~filled.any(axis=1))
+    problem = f"may be a missing value. If so, write NaN in it. {_LINES}"
+    _refuse(cells, may_be_gap & (place == start - 1), problem)
+    end = place[figure.any(axis=1) | is_row & is_kept].max() + 1
+    return cells[:start][filled[:start].any(axis=1)], cells[start:end][is_kept[start:end]]
 
 
-def _find_header(
-    above: DataFrame, rows: DataFrame, separator: str, options: Options
-) -> tuple[Any, DataFrame]:
-    """The names of the columns, or None; and the rows under them."""
-    used = rows.columns[_filled(rows).any(axis=0)]
+def _find_header(above: Cells, rows: Cells, options: Options) -> tuple[np.ndarray, Cells]:
+    """The name of each column, or "" for all; and the rows under them."""
+    used = np.flatnonzero(rows["text"].astype(bool).any(axis=0))
 
-    def heading(row: Series) -> Any:
+    def names(line: Cells) -> np.ndarray:
         # R leaves out the cell above the labels, so its names start one place early.
-        is_short = row.count() == used[-1] - 1 > 1 and row.name >= rows.index[0] - 1
-        names = (row.shift() if is_short else row).fillna("")
-        is_named = names[used] != ""
-        covers = 2 * is_named.sum() + is_named.iloc[-1] > len(used)
-        return names if covers and not (names.ne("") & rows.isna().all()).any() else None
+        is_short = np.count_nonzero(line["kind"]) == used[-1] > 1
+        text = np.roll(line["text"], int(is_short and line[0]["line"] >= rows[0, 0]["line"] - 1))
+        covers = 2 * np.count_nonzero(text[used]) + bool(text[used[-1]]) > len(used)
+        return text * bool(covers and not any(text[~rows["kind"].any(axis=0)]))
 
-    headings = [heading(row) for _, row in above[~_are(_FIGURE, above).any(axis=1)].iterrows()]
-    if "header" in options and (not headings or headings[-1] is None):
+    found = [np.full(rows.shape[1], "", object)]
+    found += [names(line) * (_FIGURE not in line["kind"]) for line in above]
+    if "header" in options and not any(found[-1]):
         _refuse(rows, len(rows) == 1, "is in the header, and no line of numbers follows.")
-        headings, rows = [heading(rows.iloc[0])], rows[1:]
+        return names(rows[0]), rows[1:]
     # Units may repeat, so the first line that best tells the columns apart has the names.
-    found = [names for names in headings if names is not None]
-    header = max(found, key=lambda names: len(set(names) - {""}), default=None)
-    if header is not None and len(used) > 2:
-        between = above[above.index > header.name]
-        _refuse(between, _are(_FIGURE, between), f"is in a line that is not whole. {_LINES}")
-    pairs = max(_filled(above[-1:]).sum(), 1)
-    if separator == "," and len(used) == 2 * pairs and not {"decimal-point", "labels"} & {*options}:
-        advice = "Write FILE:decimal-comma if so, or else FILE:decimal-point."
-        is_split = len(rows) > 1 and _are(rf"-?\d+(e[-+]?\d+)?|{_GROUPED}", rows[used]).all()
-        _refuse(rows, is_split, f"may go on after a decimal comma. {advice}")
-    return header, rows
+    return max(found, key=lambda text: len(set(text) - {""})), rows
 
 
-def _find_labels(
-    header: Any, rows: DataFrame, options: Options, keeps_gaps: bool
-) -> tuple[DataFrame, DataFrame]:
-    """The columns of labels, and those of numbers."""
-    used = rows.columns[_filled(rows).any(axis=0) | (header is not None and header != "")]
-    # With no header, a measurement's empty first column is a gap rather than a margin.
-    rows = rows.loc[:, 1 if keeps_gaps and header is None else used[0] : used[-1]]
-    is_label = np.arange(rows.shape[1]) < int(options.get("labels", 0) or "labels" in options)
-    for index in np.flatnonzero(~_are(_QUANTITY, rows[:1])[0]):
-        column = rows.iloc[:, [index]]
-        # In a single row, text is taken for a label only at the start.
-        has_text = (len(rows) > 1 or index == 0) and (
-            _filled(column) & ~_are(_MISSING, column)
-        ).any()
-        is_label[index] |= has_text and not _are(_QUANTITY, column).any()
-    if header is not None and not header[used[0]] and not {"labels", "no-labels"} & {*options}:
-        count = [str(number) for number in range(len(rows) + 1)]
-        is_label[0] |= list(rows[used[0]]) in (count[1:], count[:-1])
+def _find_labels(header: np.ndarray, rows: Cells, options: Options) -> np.ndarray:
+    """Which columns hold labels: those of text alone, and those that the user names."""
+    is_label = (rows["kind"] >= _KEY).any(axis=0)
+    is_label &= ~np.isin(rows["kind"], (_FIGURE, _QUANTITY)).any(axis=0)
+    is_label[1:] &= len(rows) > 1
+    is_label[: int(options.get("labels", 0) or "labels" in options)] = True
+    if any(header) and not header[0] and not {"labels", "no-labels"} & {*options}:
+        is_label[0] |= _axis(rows["text"][:, 0], "") is None and all(rows["text"][:, 0])
         advice = "Write FILE:labels to skip it, or FILE:no-labels to keep it."
         _refuse(rows, not is_label[0], f"is in a column that has no name. {advice}")
-    labels = rows.loc[:, is_label]
-    _refuse(labels, is_label.all(), "is a label, and no column of numbers is left.")
-    totals = _are(r"(grand )?(totals?|sum|mean|average)\W*", labels)
+    _refuse(rows, is_label.all(), "is a label, and no column of numbers is left.")
+    totals = _are(r"(grand )?(totals?|sum|mean|average)\W*", labels := rows[:, is_label])
     _refuse(labels, totals, f"labels a row that is not a signal. Delete that row. {_LINES}")
-    return labels, rows.loc[:, ~is_label]
+    return is_label
 
 
-def _numbers(rows: DataFrame, separator: str, options: Options) -> np.ndarray:
-    cells, mark = rows.to_numpy(object, na_value=""), "," if "decimal-comma" in options else "."
+def _numbers(rows: Cells, separator: str, options: Options) -> np.ndarray:
+    mark = "," if "decimal-comma" in options else "."
     if not {"decimal-comma", "decimal-point"} & {*options}:
-        marked = (cell for cell in cells.flat if "," in cell or "." in cell)
-        if clear := next((cell for cell in marked if not re.fullmatch(_GROUPED, cell)), ""):
-            mark = "," if clear.rfind(",") > clear.rfind(".") else "."
-        else:
-            advice = "For a decimal mark, write FILE:decimal-comma or FILE:decimal-point."
-            doubt = _are(_GROUPED if separator == ";" else ".*,.*", rows)
-            _refuse(rows, doubt, f"may have a decimal mark or a thousands separator. {advice}")
-
+        marked = (text for text in rows["text"].flat if "," in text or "." in text)
+        clear = next((text for text in marked if not re.fullmatch(_GROUPED, text)), "")
+        mark = "," if clear.rfind(",") > clear.rfind(".") else "."
+        problem = "may have a decimal mark or a thousands separator. Name the file's decimal mark: "
+        is_doubtful = not clear and _are(_GROUPED if separator == ";" else ".*,.*", rows)
+        _refuse(rows, is_doubtful, problem + "FILE:decimal-comma or FILE:decimal-point.")
     other = ".,".replace(mark, "")
-    if "_" not in (text := "".join(cells.flat)) and other not in text:
+    texts = np.where(np.isin(rows["kind"], (_ABSENT, _GAP)), "nan", rows["text"])
+    if not re.search(f"[_{other}]", "".join(texts.flat)):
         with suppress(ValueError):
-            return cells.astype(float)
+            return texts.astype(float)
     grouped = re.compile(rf"[-+]?[1-9]\d{{0,2}}([{other}]\d{{3}})+([{mark}]\d*)?")
 
-    def parse(cell: str) -> float | None:
-        if "_" in cell or (other in cell and not grouped.fullmatch(cell)):
-            return None
+    def parse(text: str) -> float | None:
         try:
-            return float(cell.replace(other, "").replace(mark, "."))
+            is_plain = "_" not in text and (other not in text or grouped.fullmatch(text))
+            return float(text.replace(other, "").replace(mark, ".")) if is_plain else None
         except ValueError:
-            return np.nan if re.fullmatch(_MISSING, cell.lower()) else None
+            return None
 
-    values = np.frompyfunc(parse, 1, 1)(cells)
+    values = np.frompyfunc(parse, 1, 1)(texts)
     advice = f"To skip the first N columns, write FILE:labels=N. {_LINES}"
     _refuse(rows, values == None, f"is not a plain number such as -1234{mark}5. {advice}")  # noqa: E711
     return values.astype(float)
 
 
 def _refuse_axes(
-    rows: DataFrame, values: np.ndarray, has_header: bool, labels: DataFrame, options: Options
+    rows: Cells, x: np.ndarray, is_named: bool, labels: Cells, options: Options
 ) -> None:
     """Stop at a first row or column that looks like wavelengths, times or a count."""
     # pandas names unnamed columns 0, 1, …
-    is_count = list(rows.iloc[0]) == [str(number) for number in range(rows.shape[1])]
-    is_count &= len(rows) > 1 and not has_header and not np.isin(values, [0, 1]).all()
-    if "no-header" not in options:
-        skip = f"lines={rows.index[0] + 1}-" if has_header else "header"
-        advice = f"Write FILE:{skip} to skip it, or FILE:no-header to keep it."
-        is_axis = is_count or _is_axis(values, has_header)
-        _refuse(rows, is_axis, f"begins a row that looks like an axis, not data. {advice}")
+    is_count = list(rows["text"][0]) == [str(number) for number in range(rows.shape[1])]
+    is_count &= len(rows) > 1 and not is_named and not np.isin(x, [0, 1]).all()
+    skip = f"lines={rows['line'][0, 0] + 1}-" if is_named else "header"
+    advice = f"an axis, not data. Write FILE:{skip} to skip it, or FILE:no-header to keep it."
+    is_axis = "no-header" not in options and (is_count or _is_axis(x, is_named))
+    _refuse(rows, is_axis, f"begins a row that looks like {advice}")
     if "no-labels" not in options and not options.get("labels"):
-        count = (labels.columns < rows.columns[0]).sum()
-        skip, keep = f"labels={count + 1}", f"labels={count}"
-        skip, keep = (skip, keep) if count else ("labels", "no-labels")
+        n = np.sum(labels["column"][0] < rows["column"][0, 0])
+        skip, keep = (f"labels={n + 1}", f"labels={n}") if n else ("labels", "no-labels")
         advice = f"Write FILE:{skip} to skip it, or FILE:{keep} to keep it; add ,transpose if each"
         problem = f"begins a column that looks like an axis, not data. {advice} column is a signal."
-        _refuse(rows, _is_axis(values.T, "labels" in options), problem)
-        is_again = labels.size and rows.eq(labels.iloc[:, 0], axis=0).all().to_numpy()
-        _refuse(rows, is_again, "begins a column that repeats the labels. Delete that column.")
+        _refuse(rows, _is_axis(x.T, "labels" in options), problem)
+        problem = f"begins a column that looks like an axis. Move it first, or write FILE:{keep}."
+        _refuse(rows[:, -1], _is_axis(x.T[::-1], True), problem)
+        is_again = labels.size > 0 and (rows["text"] == labels["text"][:, :1]).all(axis=0)
+        _refuse(rows.T, is_again, "begins a column that repeats the labels. Delete that column.")
 
 
-def _is_axis(values: np.ndarray, must_be_even: bool) -> bool:
+def _is_axis(x: np.ndarray, must_be_even: bool) -> bool:
     """Whether the first row rises or falls more steadily than chance would have it."""
-    first, rest = values[0][np.isfinite(values[0])], values[1:][np.isfinite(values[1:])]
-    steps = np.diff(first)
+    first, rest = x[0][np.isfinite(x[0])], x[1:][np.isfinite(x[1:])]
+    steps, is_long = np.diff(first), len(first) >= 6
     # Where the ranges of two detectors overlap, a few steps go back.
     if len(first) < 3 or not rest.size or max(np.mean(steps > 0), np.mean(steps < 0)) < 0.9:
         return False
-    is_long = len(first) >= 6
     is_even = np.allclose(steps, np.median(steps), rtol=0.3 if is_long else 1e-3, atol=0)
     is_apart = np.median(abs(first)) > 10 * abs(rest).max()
     return bool(is_even or is_apart or (is_long and not must_be_even))

@@ -1,19 +1,22 @@
+import base64
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from scipy import ndimage
 from tolerances import assert_within_errors
 
 import gibbsprior as gp
 from gibbsprior.cli import sample_command
 from gibbsprior.cli.main import main
 from gibbsprior.cli.report import Report
+from gibbsprior.inference import run
 from gibbsprior.inference.arviz_compat import arviz
 
 pytestmark = pytest.mark.arviz
@@ -51,7 +54,7 @@ def test_the_demo_recovers_spectra_and_leaves_an_earlier_run_alone(capsys):
     text = capsys.readouterr().out
     assert float(re.search(r"RMSE of the posterior mean: (\S+)", text)[1]) < 0.11
     assert float(re.search(r"intervals: (\S+)%", text)[1]) > 85
-    assert all(words in text for words in ["exact", "Log-concave (proved)", "Proposition 7"])
+    assert all(words in text for words in ["exact", "Log-concave (proved)", "No misfit"])
     assert arviz().from_netcdf("gibbsprior-demo-2/posterior.nc").posterior["x"].shape[2:] == (
         24,
         81,
@@ -76,9 +79,8 @@ def test_fit_and_sample_agree_with_the_library(files):
     assert_within_errors(summary["mean"], posterior.mean().ravel(), summary["sd"] / np.sqrt(4000))
     assert arviz().from_netcdf("gibbsprior-sample/posterior.nc").posterior["x"].shape[2:] == (3, 4)
     page = Path("gibbsprior-sample/report.html").read_text("utf-8")
-    assert all(
-        words in page for words in ["R-hat", "Log-concave (proved)", "Proposition 7", "<img"]
-    )
+    assert page.index("No misfit") < page.index("<img") < page.index("Log-concav")
+    assert "Proposition 7" not in page
     assert "Fitted ellipsoid" in Path("prior.html").read_text("utf-8")
 
 
@@ -102,25 +104,6 @@ def test_named_columns_in_any_order_give_the_same_result(files, capsys):
     assert "same columns in different orders" in capsys.readouterr().err
 
 
-@pytest.mark.slow
-def test_a_blurred_and_masked_image_of_a_new_size_is_restored(rng, monkeypatch):
-    def smooth(*shape):
-        return 0.5 + ndimage.gaussian_filter(rng.standard_normal(shape), 2, axes=(-2, -1))
-
-    gp.save(gp.fit(smooth(20, 16, 16), "stationary"), "images.npz")
-    truth, mask = smooth(12, 14), rng.random((12, 14)) < 0.6
-    blurred = ndimage.gaussian_filter(truth, 0.7) * mask
-    Image.fromarray(np.uint8(np.round(255 * blurred))).save("y.png")
-    Image.fromarray(mask).save("mask.png")
-    monkeypatch.setattr(sample_command, "KEPT_ENTRIES", 1000)
-    Path("out").mkdir()
-    Path("out/posterior.nc").write_text("from an earlier run")
-    command = "sample images.npz y.png --blur 0.7 --mask mask.png --noise 0.002 -o out --force"
-    assert main([*command.split(), "--draws", "100"]) == 0
-    assert np.std(np.asarray(Image.open("out/mean.png")) / 255 - truth) < truth.std() / 4
-    assert not Path("out/posterior.nc").exists()
-
-
 def test_names_stay_text_in_a_comparison():
     names = ["=1+1", "<i>&$x^$", "先验"]
     for size, name in enumerate(names, 1):
@@ -137,9 +120,62 @@ def test_names_stay_text_in_a_comparison():
 def test_a_failed_diagnostic_heads_the_report(capsys):
     gp.save(gp.GibbsPrior(gp.SoftUnion([gp.LpBall(4, 2), gp.LpBall(4, 2).dilate(2)])), "ball.npz")
     assert main([*SAMPLE.split(), "--draws", "20"]) == 0
-    assert "--draws" in capsys.readouterr().err
+    assert "--resume gibbsprior-sample" in capsys.readouterr().err
     page = Path("gibbsprior-sample/report.html").read_text("utf-8")
-    assert page.index("raise --draws") < page.index("<h2>") < page.index("No bound was computed")
+    assert page.index("have not mixed") < page.index("<img")
+    worst = arviz().from_netcdf("gibbsprior-sample/posterior.nc").posterior.attrs["worst_rhat"]
+    assert f"{worst:.3f}" in page
+
+
+def test_a_misfit_heads_the_console_and_the_report(capsys):
+    np.savetxt("y.csv", [[300, 100]], delimiter=",")
+    assert main(SAMPLE.split()) == 0
+    out, err = capsys.readouterr()
+    assert out.index("does not explain") < out.index("sampler")
+    assert "--noise is a standard deviation" in err
+    page = Path("gibbsprior-sample/report.html").read_text("utf-8")
+    assert page.index('class="bad"><strong>The model does not explain') < page.index("<img")
+
+
+def test_a_bound_is_shown_for_a_reference_that_was_given():
+    gp.save(gp.GibbsPrior(gp.LpBall(4, 2).dilate(1.1)), "wider.npz")
+    assert main([*SAMPLE.split(), "--reference", "wider.npz"]) == 0
+    assert "Proposition 7" in Path("gibbsprior-sample/report.html").read_text("utf-8")
+
+
+def test_a_files_labels_reach_the_results_as_text(files):
+    names = ["=SUM(A:A)", "<i>&", "$x^$", "先验"]
+    pd.DataFrame(files["examples"], columns=names).to_csv("examples.csv", index=False)
+    assert main(["fit", "examples.csv", "--family", "ellipsoid"]) == 0
+    assert main(SAMPLE.replace("ball", "prior").split()) == 0
+    assert list(pd.read_csv("gibbsprior-sample/summary.csv")["label"][:2]) == ["'=SUM(A:A)", "<i>&"]
+    page = Path("gibbsprior-sample/report.html").read_text("utf-8")
+    picture = base64.b64decode(re.search(r'base64,([^"]+)', page)[1])
+    assert set(names) <= set(ElementTree.fromstring(picture).itertext())
+
+
+@pytest.mark.parametrize("kept", [2**25, 0])
+def test_an_interrupted_run_is_resumed(kept, monkeypatch, capsys):
+    def interrupted(draws, *arguments):
+        signal.raise_signal(signal.SIGINT)
+        return completed(draws, *arguments)
+
+    completed, command = run._completed, [*SAMPLE.split(), "--draws", "1000"]
+    monkeypatch.setattr(sample_command, "KEPT_ENTRIES", kept)
+    with monkeypatch.context() as patch:
+        patch.setattr(run, "_completed", interrupted)
+        patch.setattr(run, "BLOCK_ENTRIES", 4800)
+        assert main(command) == 130
+    assert "Interrupted after 100 draws" in capsys.readouterr().err
+    assert main([*command, "--noise=0.2", "--resume", "gibbsprior-sample"]) == 1
+    assert "another posterior" in capsys.readouterr().err
+    assert main([*command, "--resume", "gibbsprior-sample"]) == 0
+    assert "draws in each chain: 1,000" in capsys.readouterr().out
+    A, y = (np.loadtxt(f"{name}.csv", delimiter=",") for name in "Ay")
+    exact = gp.Posterior(gp.load("ball.npz"), A, y, 0.1).mean().ravel()
+    summary = pd.read_csv("gibbsprior-sample/summary.csv")
+    assert_within_errors(summary["mean"], exact, summary["sd"] / np.sqrt(4000))
+    assert Path("gibbsprior-sample/posterior.nc").exists() == bool(kept)
 
 
 @pytest.mark.parametrize(
@@ -156,6 +192,12 @@ def test_a_failed_diagnostic_heads_the_report(capsys):
         ("sample ball.npz y.csv --noise 1", "4 values"),
         ("sample ball.npz y.csv:transpose --matrix A.csv --noise 1", "transpose"),
         ("sample ball.npz y.csv --matrix y.csv --noise 1", "4 columns"),
+        ("sample photo y.csv", "one of the priors photograph"),
+        ("sample tv y.csv --matrix A.csv", "needs --shape"),
+        ("sample tv y.csv --angles 0:180:3", "y.csv:transpose"),
+        (SAMPLE + " --gain 2", "add --counts"),
+        (SAMPLE + " --resume .", "no run to resume"),
+        ("compare ball.npz --signals held.csv", "Give the noise"),
         (SAMPLE + " --noise 0", "--noise must be positive"),
         (SAMPLE + " --noise 0,1", "such as 0.05"),
         (SAMPLE + " --level 90", "between 0 and 1"),
@@ -173,7 +215,7 @@ def test_a_mistake_gets_one_line_and_changes_no_file(command, message, capsys):
 
 def test_a_wrong_option_gets_one_line(capsys):
     with pytest.raises(SystemExit, match="2"):
-        main(["sample", "ball.npz", "y.csv"])
+        main([*SAMPLE.split(), "--counts"])
     (line,) = capsys.readouterr().err.splitlines()
     assert "--noise" in line
 

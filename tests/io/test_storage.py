@@ -17,6 +17,7 @@ from saved_priors import BUILDERS, GOLDEN, fingerprint
 
 import gibbsprior as gp
 from gibbsprior.io.schema import SCHEMA, UNSAVABLE, Entry
+from gibbsprior.io.summary_schema import SUMMARY_SCHEMA
 
 
 def assert_identical(first, second):
@@ -213,3 +214,23 @@ def test_a_file_that_cannot_be_understood_is_refused(saved, change, message):
     rewritten(saved, change)
     with pytest.raises(ValueError, match=message):
         gp.load(saved)
+
+
+@pytest.mark.parametrize("p", [pytest.param(1, marks=pytest.mark.slow), 2])
+def test_a_loaded_summary_goes_on_as_the_one_that_was_saved(p, tmp_path):
+    prior = gp.GibbsPrior(gp.LpBall(3, p), scale=gp.RandomScale(3, 2))
+    post = gp.Posterior(prior, np.eye(3), [[1, 2, 0], [0, np.nan, 1]], 0.5)
+    of = {"total": np.sum}
+    gp.save(summary := post.summarize(400, thin=3, of=of), tmp_path / "summary.npz")
+    loaded = gp.load(tmp_path / "summary.npz")
+    assert post.check(loaded) == post.check(summary)
+    first, second = (post.extend(own, 100, of=of) for own in (summary, loaded))
+    for name in ("mean", "upper", "rhat", "scale", "draws"):
+        np.testing.assert_array_equal(getattr(second, name), getattr(first, name))
+    np.testing.assert_array_equal(second.of["total"].lower, first.of["total"].lower)
+
+
+def test_the_schema_of_a_summary_accounts_for_every_field():
+    for tag in ("summary", "checkpoint", "run", "origin"):
+        entry = SUMMARY_SCHEMA[tag]
+        assert set(entry.attributes.values()) == set(inspect.signature(entry.kind).parameters), tag

@@ -1,14 +1,12 @@
 import numpy as np
 import pytest
-import scipy.io
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
-from PIL import Image
-from scipy import sparse
 
+from gibbsprior.core.labels import Axis
+from gibbsprior.io import readers
 from gibbsprior.io.names import Order
-from gibbsprior.io.readers import read_array, read_signals
 
 VALUES = np.array([[1.5, -2, 0.25], [4, 0.5, -6e-7], [2, 1250, 3]])
 ROWS = "1.5,-2,0.25\n4,0.5,-6e-7\n2,1250,3\n"
@@ -21,7 +19,7 @@ def labelled(labels):
 
 def read(folder, text, options="", **keywords):
     (folder / "x.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return read_array(f"{folder / 'x.csv'}{options}", **keywords)
+    return readers.read(f"{folder / 'x.csv'}{options}", **keywords).values
 
 
 @pytest.mark.parametrize(
@@ -81,7 +79,7 @@ def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(tmp_path, text, 
         (labelled(["USD 1.5", "USD 2.5", "USD 0.5"]), "'USD 1.5' is not a plain number"),
         (ROWS.replace("1.5", "n.d."), "line 1.*x.csv:lines="),
         (",a,b,c\n" + labelled([7, 3, 9]), "no name.*x.csv:labels to skip"),
-        ("n,a,b,c\nw,1\n" + labelled("xyz"), "line 2.*not whole"),
+        ("n,a,b,c\nw,1\n" + labelled("xyz"), "line 2.*begins a line with numbers"),
         ('"Leaf\n' + ROWS, "quotation mark.*x.csv:lines="),
         ("0\n5.0\n5.0\n9.0\n", "x.csv:header to skip"),
         ("a,b,c\n400,410,420\n" + ROWS, "x.csv:lines=3- to skip"),
@@ -89,6 +87,8 @@ def test_a_table_as_spreadsheets_save_it_gives_the_clean_result(tmp_path, text, 
         ("y\n1.5\n\n2.5\n", "line 3.*x.csv:gaps"),
         ("y\nabout 1.5\n2.5\n0.5\n", "line 2.*x.csv:lines="),
         ("1.234,5\n934,25\n", "x.csv:decimal-comma if so"),
+        ("a,b\nabout 1.5,2\n", "'about 1.5' is not a plain number"),
+        ("y,nm\n0.3,400\n0.1,410\n0.7,420\n", "column 2.*Move it first"),
         (ROWS.encode("utf-16"), "CSV UTF-8"),
     ],
 )
@@ -106,20 +106,19 @@ def test_a_table_that_could_be_misread_is_refused_with_its_cause(tmp_path, text,
         ("name,c,a,b,remark\nx,30,7,20,fine\ny,30,7,20,good\n", ""),
         ("c,30\na,7\nb,20\n", ""),
         ("c,30,30\na,7,7\nb,20,20\n", ":transpose"),
-        ("x,y,z\n7,20,30\n", ""),
-        ("a,other,c\n7,20,30\n", ""),
+        (",y\n0,7\n1,20\n2,30\n", ""),
         ("c,a,b\n7,20,30\n", ":by-position"),
     ],
 )
 def test_columns_are_matched_by_name(tmp_path, text, options):
-    found = read(tmp_path, text, options, columns=Order(["a", "b", "c"], "first.csv"))
+    found = read(tmp_path, text, options, columns=Order(Axis.of("abc"), "first.csv"))
     assert found.ravel()[:3].tolist() == [7, 20, 30]
 
 
-@pytest.mark.parametrize("header", ["b,a,other", "b,a,a"])
-def test_names_that_moved_and_cannot_be_matched_are_refused(tmp_path, header):
-    with pytest.raises(ValueError, match=r"'a' is name 1 of first.csv but name \d of .*x.csv"):
-        read(tmp_path, f"{header}\n{ROWS}", columns=Order(["a", "b", "c"], "first.csv"))
+@pytest.mark.parametrize("header", ["b,a,other", "b,a,a", "x,y,z"])
+def test_names_that_cannot_be_matched_are_refused(tmp_path, header):
+    with pytest.raises(ValueError, match=r"only first.csv has .*x.csv:by-position"):
+        read(tmp_path, f"{header}\n{ROWS}", columns=Order(Axis.of("abc"), "first.csv"))
 
 
 @pytest.mark.parametrize(
@@ -180,7 +179,7 @@ def test_an_axis_that_comes_again_is_refused(tmp_path):
 
 
 def test_wavelengths_match_as_numbers(tmp_path):
-    order = Order(["400", "410", "420"], "first.csv")
+    order = Order(Axis.of([400, 410, 420]), "first.csv")
     found = read(tmp_path, "420.0,410.0,400.0\n30,20,7\n", ":header", columns=order)
     assert found.tolist() == [[7, 20, 30]]
 
@@ -192,31 +191,4 @@ def test_wavelengths_match_as_numbers(tmp_path):
 def test_every_digit_survives(tmp_path_factory, values, separator):
     path = tmp_path_factory.mktemp("table") / "x.txt"
     np.savetxt(path, values, delimiter=separator)
-    np.testing.assert_array_equal(read_array(f"{path}:no-header,no-labels"), values)
-
-
-def test_binary_files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    np.save("x.npy", VALUES)
-    np.savez("x.npz", X=VALUES, other=[1])
-    sparse.save_npz("sparse.npz", sparse.csr_array(VALUES))
-    scipy.io.savemat("x.mat", {"X": VALUES.T})
-    for argument in ["x.npy", "x.npz:X", "sparse.npz", "x.mat:transpose"]:
-        np.testing.assert_array_equal(read_array(argument), VALUES)
-    with pytest.raises(ValueError, match=r"\['X', 'other'\].*x.npz:NAME"):
-        read_array("x.npz")
-    np.save("objects.npy", np.array([{}]))
-    Image.new("L", (64, 64)).save("x.png")
-    for name in ["x.npy", "x.npz", "x.mat", "x.png"]:
-        (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:50])
-    for name in ["x.npy", "x.npz", "x.mat", "x.png", "objects.npy"]:
-        with pytest.raises(ValueError, match=f"Cannot read {name}"):
-            read_array(name)
-
-
-def test_images_are_grey_from_0_to_1_and_cropped_to_one_size(tmp_path):
-    levels = np.arange(20, dtype=np.uint8).reshape(4, 5) * 12
-    Image.fromarray(np.pad(levels, 1)).convert("RGB").save(tmp_path / "colour.png")
-    Image.fromarray(levels.astype(np.uint16) * 257).save(tmp_path / "deep.png")
-    found = read_signals([str(tmp_path / "colour.png"), str(tmp_path / "deep.png")])
-    np.testing.assert_allclose(found, [levels / 255] * 2)
+    np.testing.assert_array_equal(readers.read(f"{path}:no-header,no-labels").values, values)

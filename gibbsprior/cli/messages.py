@@ -1,0 +1,34 @@
+"""The library's messages, in the terms of the command line."""
+
+import re
+import sys
+from typing import Any
+
+_TERMS = {
+    r"\b(draws|chains|thin|warmup|components|clusters|noise)=": r"--\1 ",
+    r"`noise`": "--noise",
+    r"UnknownNoise infers it": "without --noise, it is inferred",
+    r"RobustNoise": "--robust",
+    r"call post\.extend\(result, \d+\)": "run the command again with --resume",
+    r"post\.extend\(result\) goes on": "Run the command again with --resume to go on",
+    r"see post\.check\(\), or ": "",
+    r"pass those rows of y to with_measurements\(\) to finish": "sample those again",
+    r"Use Posterior\.summarize\(\), which keeps no draws, or ask": "Ask",
+    r"A probably does not describe": "The blur, matrix or angles probably do not describe",
+    r"\by and A\b": "the measurements and the matrix",
+    r"\b(explain|fit|units of) y\b": r"\1 the measurements",
+    r"(--\w+) (?=[ ,]|\.( |$))": r"\1",
+}
+
+
+def in_shell_terms(message: object) -> str:
+    """A message on one line, naming options where it named arguments."""
+    text = " ".join(str(message).split())
+    for pattern, replacement in _TERMS.items():
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
+def show_warning(message: Any, *_: Any, **__: Any) -> None:
+    """Print a warning without its place in the code."""
+    print(f"warning: {in_shell_terms(message)}", file=sys.stderr)
