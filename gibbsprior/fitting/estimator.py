@@ -38,11 +38,12 @@ class GibbsEstimator(DensityMixin, BaseEstimator):
         scale: "fixed", "random" to learn how the examples' contrast varies, or "auto".
         center: A signal, one number, None for the origin, or "auto".
         components: The family's size.
+        clusters: The number of clusters in a mixture, or "auto".
         shrinkage: The noise that is taken to lie on the examples, or "auto".
         random_state: Stands for the ``seed`` of ``fit``.
 
     Attributes:
-        prior_: The fitted ``GibbsPrior``.
+        prior_: The fitted prior.
         report_: Its report.
 
     Example:
@@ -59,6 +60,7 @@ class GibbsEstimator(DensityMixin, BaseEstimator):
         scale: str = "auto",
         center: Any = "auto",
         components: int | None = None,
+        clusters: int | str = 1,
         shrinkage: float | str = "auto",
         random_state: Any = 0,
     ) -> None:
@@ -67,6 +69,7 @@ class GibbsEstimator(DensityMixin, BaseEstimator):
         self.scale = scale
         self.center = center
         self.components = components
+        self.clusters = clusters
         self.shrinkage = shrinkage
         self.random_state = random_state
 

@@ -1,6 +1,7 @@
 """``fit``: the m-projection of examples."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from gibbsprior.core.devices import own_mesh
 from gibbsprior.core.errors import ConvergenceWarning
 from gibbsprior.core.progress import progress_bar
 from gibbsprior.core.threads import one_blas_thread
+from gibbsprior.fitting.clusters.leading import gain_of_clusters
+from gibbsprior.fitting.clusters.search import check_clusters, fit_clusters
 from gibbsprior.fitting.examples import check_examples
-from gibbsprior.fitting.families.table import checked_family
-from gibbsprior.fitting.problem import Options
+from gibbsprior.fitting.families.table import Family, checked_family
+from gibbsprior.fitting.problem import DenseProblem, Options, Problem
 from gibbsprior.fitting.selection import choose, finish, with_best_scale
 from gibbsprior.priors.gibbs import GibbsPrior
 
@@ -30,12 +33,13 @@ def fit(
     scale: str = "auto",
     center: Any = "auto",
     components: int | None = None,
+    clusters: int | str = 1,
     seed: int = 0,
     weights: Any = None,
     shrinkage: float | str = "auto",
     channel_axis: int | None = None,
     progress: bool | None = None,
-) -> GibbsPrior:
+) -> Any:
     """Learn a normalised Gibbs prior from examples, by maximum likelihood.
 
     The body K minimises mean ‖x − center‖_K + log vol(K) within its family. ``prior.report``
@@ -58,6 +62,8 @@ def fit(
         components: The family's size: a union's ellipsoids (by default chosen on held-out
             examples), the rows of an analysis operator or atoms of a dictionary (twice the
             dimension), the side of the Schatten ball's matrices, or a flow's layers.
+        clusters: More than 1 gives a ``GibbsMixture`` of so many ellipsoids, each with its own
+            scale law and, unless ``center`` is given, its own centre. "auto" chooses how many.
         seed: Fixes the folds, the starts and the batches.
         weights: One for each example, at least 0.
         shrinkage: Gaussian noise that is taken to lie on the examples, as a part of each column's
@@ -68,7 +74,7 @@ def fit(
         progress: Show a bar always, never, or (None) for a long fit on a terminal.
 
     Returns:
-        The prior, for signals of the examples' shape.
+        A ``GibbsPrior``, or a ``GibbsMixture``, for signals of the examples' shape.
 
     Warns:
         ConvergenceWarning: If the optimiser ran out of steps.
@@ -92,14 +98,16 @@ def fit(
         shrinkage=_check_shrinkage(shrinkage),
         seed=integer("seed", seed, 0),
     )
-    entry = checked_family(family, examples, options)
+    count = check_clusters(clusters, family, options)
+    entry = checked_family(family if count == 1 else "ellipsoid", examples, options)
     is_narrow = examples.sample.dim <= _THREADED_BLAS_DIMENSION
     with progress_bar(None, "Fitting", progress) as bar, one_blas_thread(is_narrow):
-        trials = entry.propose(entry.pose(examples, options, bar))
-        if scale == "auto":
-            trials = [with_best_scale(trial) for trial in trials]
-        chosen = choose([trial for trial in trials if trial.convex or not convex])
-        prior = finish(chosen, trials, len(examples.sample), entry.is_dense)
+        problem, is_centered = entry.pose(examples, options, bar), examples.center is not None
+        prior: Any = count != 1 and fit_clusters(problem, count, is_centered, scale == "auto")
+        if not prior:
+            entry = checked_family(family, examples, options)
+            may_advise = count == 1 and not (convex or is_centered)
+            prior = _fit_body(entry, problem, len(examples.sample), scale == "auto", may_advise)
     if not prior.report.converged:
         warnings.warn(
             f"The {prior.report.family!r} fit did not converge in {prior.report.iterations} steps. "
@@ -108,6 +116,20 @@ def fit(
             ConvergenceWarning,
             stacklevel=3,
         )
+    return prior
+
+
+def _fit_body(
+    entry: Family, problem: Problem, count: int, is_scale_auto: bool, may_advise: bool
+) -> GibbsPrior:
+    trials = entry.propose(problem)
+    if is_scale_auto:
+        trials = [with_best_scale(trial) for trial in trials]
+    chosen = choose([trial for trial in trials if trial.convex or not problem.options.convex])
+    prior = finish(chosen, trials, count, entry.is_dense)
+    if may_advise and isinstance(problem, DenseProblem):
+        advice = gain_of_clusters(problem, prior.report.held_out)
+        prior.report = replace(prior.report, notes=prior.report.notes + advice)
     return prior
 
 

@@ -56,7 +56,7 @@ class GibbsMixture(Prior):
         weights = positive("weights", np.ones(len(parts)) if weights is None else weights, 1)
         if len(weights) != len(parts):
             raise ValueError(f"There are {len(parts)} parts, but {len(weights)} weights.")
-        weights, centers = weights / weights.sum(), np.stack([p.center.ravel() for p in parts])
+        weights, centers = weights / weights.sum(), np.stack([p.flat_center for p in parts])
         center = weights @ centers
         scale = jax.tree.map(lambda *values: np.stack(values), *(part.scale for part in parts))
         determinants = np.linalg.slogdet(whiteners)[1]
@@ -66,7 +66,7 @@ class GibbsMixture(Prior):
         space = replace(
             parts[0].space, axes=shared_axes("The parts", [p.space.axes for p in parts])
         )
-        super().__init__(center.reshape(space.shape), report, validate_args, space)
+        super().__init__(space.unflatten(center), report, validate_args, space)
 
     @staticmethod
     def _of(
@@ -93,7 +93,7 @@ class GibbsMixture(Prior):
         return tuple(
             GibbsPrior(
                 Preimage(ball, clusters.whiteners[k]),
-                self.center.ravel() + clusters.centers[k],
+                self.flat_center + clusters.centers[k],
                 shape=self.space,
                 scale=clusters.part_scale(k),
             )
@@ -142,7 +142,9 @@ class GibbsMixture(Prior):
 
     def _draw(self, key: Array, sample_shape: tuple[int, ...]) -> jax.Array:
         offsets = _draw(to_jax(self.clusters), key, int(np.prod(sample_shape)))
-        return jnp.add(to_jax(self.center), offsets.reshape(sample_shape + self.event_shape))
+        return self.space.unflatten(
+            jnp.add(to_jax(self.flat_center), offsets.reshape(*sample_shape, self.dim))
+        )
 
     def _log_prob(self, offsets: jax.Array) -> jax.Array:
         return to_jax(self.clusters).log_density(offsets)

@@ -29,7 +29,7 @@ class MixtureTerm(PriorTerm):
     def of(prior: GibbsMixture) -> "MixtureTerm":
         clusters = prior.clusters
         laws = [clusters.part_scale(part) for part in range(len(clusters))]
-        return MixtureTerm(prior.center.ravel(), FixedScale(), clusters, usual_gauges(prior, laws))
+        return MixtureTerm(prior.flat_center, FixedScale(), clusters, usual_gauges(prior, laws))
 
     def point_gauge(self, offset: Array) -> Array:
         return -to_jax(self.clusters).log_density(to_jax(offset))

@@ -1,0 +1,1 @@
+"""Mixtures of ellipsoid priors, each with its own centre and scale law."""
