@@ -38,10 +38,11 @@ def in_float64(function: Callable[P, T]) -> Callable[P, T]:
 
 def to_jax(tree: T) -> T:
     """The floating arrays of ``tree`` as JAX arrays of the current precision."""
+    # An operator can be large, and stand in several places of one tree.
+    arrays = {id(leaf): leaf for leaf in jax.tree.leaves(tree) if eqx.is_inexact_array(leaf)}
     # Without the explicit dtype JAX may reuse the float32 copy from an earlier call.
-    return jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, dtype=float) if eqx.is_inexact_array(leaf) else leaf, tree
-    )
+    copies = {key: jnp.asarray(leaf, dtype=float) for key, leaf in arrays.items()}
+    return jax.tree.map(lambda leaf: copies.get(id(leaf), leaf), tree)
 
 
 def to_numpy(tree: T) -> T:

@@ -40,10 +40,16 @@ class PackedRows(eqx.Module):
         return jax.ops.segment_sum(sums, self.owners, self.shape[0], indices_are_sorted=True)
 
     def to_scipy(self) -> sparse.csr_array:
-        """The matrix."""
-        pieces, width = self.values.shape
-        rows = np.repeat(np.arange(pieces) if self.owners is None else self.owners, width)
-        return sparse.csr_array((np.ravel(self.values), (rows, np.ravel(self.columns))), self.shape)
+        """The matrix, on these very arrays. Its padding is stored as repeated zeros."""
+        (pieces, width), rows = self.values.shape, np.arange(self.shape[0] + 1)
+        firsts = rows if self.owners is None else np.searchsorted(self.owners, rows)
+        starts = (width * firsts).astype(np.int32 if pieces * width < 2**31 else np.int64)
+        return sparse.csr_array((np.ravel(self.values), np.ravel(self.columns), starts), self.shape)
+
+    def times_rows(self, x: np.ndarray) -> np.ndarray:
+        """The product along the last axis, in SciPy, which needs no copy of the matrix."""
+        products = self.to_scipy() @ x.reshape(-1, self.shape[1]).T
+        return products.T.reshape(*x.shape[:-1], self.shape[0])
 
 
 def _packed(matrix: sparse.csr_array) -> PackedRows:
@@ -91,6 +97,12 @@ class Packed(Operator):
 
     def adjoint(self, y: Array) -> Array:
         return self.columns.times(y)
+
+    def apply_rows(self, x: np.ndarray) -> np.ndarray:
+        return self.rows.times_rows(x)
+
+    def adjoint_rows(self, y: np.ndarray) -> np.ndarray:
+        return self.columns.times_rows(y)
 
     def dense(self) -> np.ndarray:
         self._require_dense_memory()

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -14,7 +15,7 @@ from gibbsprior.core.errors import warn
 from gibbsprior.core.precision import Array
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.operators.base import Operator
-from gibbsprior.operators.sparse import Packed
+from gibbsprior.operators.sparse import Packed, PackedRows
 
 View = Callable[[float], sparse.csr_array]
 """The matrix of one projection, from its angle in radians."""
@@ -44,13 +45,21 @@ class _Scanner(Packed):
     def _sinograms(self) -> SignalSpace:
         return SignalSpace(self.output_shape, self.channel_axis)
 
+    @property
+    def _images(self) -> SignalSpace:
+        return SignalSpace(self.input_shape, self.channel_axis)
+
     def apply(self, x: Array) -> Array:
-        images = SignalSpace(self.input_shape, self.channel_axis)
-        return _on_planes(self.rows.times, x, images, self._sinograms)
+        return _on_planes(partial(_each, self.rows), x, self._images, self._sinograms)
 
     def adjoint(self, y: Array) -> Array:
-        images = SignalSpace(self.input_shape, self.channel_axis)
-        return _on_planes(self.columns.times, y, self._sinograms, images)
+        return _on_planes(partial(_each, self.columns), y, self._sinograms, self._images)
+
+    def apply_rows(self, x: np.ndarray) -> np.ndarray:
+        return _on_planes(self.rows.times_rows, x, self._images, self._sinograms)
+
+    def adjoint_rows(self, y: np.ndarray) -> np.ndarray:
+        return _on_planes(self.columns.times_rows, y, self._sinograms, self._images)
 
     def dense(self) -> np.ndarray:
         return super().dense() if self.channel_axis is None else Operator.dense(self)
@@ -68,11 +77,14 @@ class _Scanner(Packed):
         )
 
 
-def _on_planes(function: Callable, x: Array, source: SignalSpace, target: SignalSpace) -> Array:
-    if source.channel_axis is None:
-        return function(x)
-    images = jax.vmap(function)(source.planes(x).reshape(source.channels, -1))
-    return target.from_planes(images.reshape(-1, *target.grid))
+def _each(matrix: PackedRows, planes: Array) -> Array:
+    return matrix.times(planes[0])[None] if len(planes) == 1 else jax.vmap(matrix.times)(planes)
+
+
+def _on_planes(product: Callable, x: Array, source: SignalSpace, target: SignalSpace) -> Any:
+    lead = (*x.shape[:-1], source.channels)
+    images = product(source.planes(x).reshape(*lead, math.prod(source.grid)))
+    return target.from_planes(images.reshape(lead + target.grid))
 
 
 class ParallelBeam(_Scanner):

@@ -102,6 +102,7 @@ def pointwise(
     if isinstance(result, Summary):
         if level not in (None, result.level):
             raise ValueError(f"This summary has intervals at level {result.level}, not {level}.")
+        _require_real(result.mean)
         return {name: getattr(result, name)[rows] for name in _MAPS}, result.level
     if not hasattr(result, "posterior"):
         raise TypeError(
@@ -110,6 +111,7 @@ def pointwise(
         )
     level = probability("level", 0.9 if level is None else level)
     x = result.posterior["x"].values[:, :, rows]
+    _require_real(x)
     lower, upper = np.quantile(x, [(1 - level) / 2, (1 + level) / 2], axis=(0, 1))
     return {"mean": x.mean((0, 1)), "sd": x.std((0, 1)), "lower": lower, "upper": upper}, level
 
@@ -129,6 +131,14 @@ def _tick(label: Any) -> str:
     if isinstance(label, np.datetime64):
         return np.datetime_as_string(label, "auto")
     return f"{label:g}" if isinstance(label, np.floating) else str(label)
+
+
+def _require_real(signal: np.ndarray) -> None:
+    if np.iscomplexobj(signal):
+        raise TypeError(
+            'This signal is complex. Call summarize(of={"magnitude": np.abs}), and plot '
+            'summary.of["magnitude"].'
+        )
 
 
 def _require_rank(signal: np.ndarray, rank: int, function: str) -> None:

@@ -111,12 +111,19 @@ def test_the_posterior_follows_a_global_phase(rng, shape):
 def test_complex_draws_are_summarised_saved_and_continued(rng, tmp_path):
     truth, A, y = scan(rng)
     posterior = gp.Posterior(gp.total_variation_prior(truth.shape, complex=True), A, y, 0.1)
-    result, summary = posterior.sample(200, thin=1), posterior.summarize(200, thin=1)
+    result, summary = (
+        posterior.sample(200, thin=1),
+        posterior.summarize(200, thin=1, of={"size": abs}),
+    )
     x = result.posterior["x"].values
     np.testing.assert_allclose(summary.mean, x.mean(axis=(0, 1)))
     np.testing.assert_allclose(summary.sd, x.std(axis=(0, 1)), rtol=1e-2)
     assert np.mean(x.imag < summary.upper.imag) == pytest.approx(0.95, abs=0.005)
     assert summary.ess.shape == summary.unmixed.shape == truth.shape
+    with pytest.raises(TypeError, match="is complex"):
+        gp.plots.plot_map(summary)
+    drawn = gp.plots.plot_map(summary.of["size"]).images[0].get_array()
+    np.testing.assert_allclose(drawn, abs(x).mean(axis=(0, 1)))
     result.to_netcdf(tmp_path / "draws.nc")
     longer = posterior.extend(arviz().from_netcdf(tmp_path / "draws.nc"), 10)
     np.testing.assert_array_equal(longer.posterior["x"][:, :200], x)
