@@ -7,7 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from likelihoods import camera, robust
-from posterior_checks import Plane, assert_calibrated, assert_chain_mean
+from posterior_checks import Plane, assert_calibrated, assert_chain_mean, chain_mean
 from scipy import special, stats
 from tolerances import assert_within_errors
 
@@ -136,6 +136,10 @@ def test_draws_match_quadrature_in_the_plane(name):
     assert_matches_plane(name, "gibbs" if is_gaussian else "nuts")
 
 
+def test_a_parameter_under_bounds_matches_quadrature_in_the_plane():
+    assert_matches_plane("parameter", "gibbs", (0, None))
+
+
 @pytest.mark.parametrize("name", [name for name in CASES if name != "two modes"])
 def test_the_moves_for_images_match_quadrature_in_the_plane(name, monkeypatch):
     treat_as_large(monkeypatch)
@@ -166,6 +170,17 @@ def test_an_outlier_that_the_signal_could_fit_gets_its_probability(is_large, mon
 
     assert 0.1 < truth.expect(chance) < 0.9
     assert_chain_mean(result["outlier"].values[..., 0], truth.expect(chance))
+
+
+def test_a_gain_mixes_along_a_thin_curved_ridge():
+    forward = gp.Forward(lambda x, gain: gain * x, gain=dist.LogNormal(0.0, 0.5))
+    y, gains = np.array([1.0, -2.0, 0.5]), np.linspace(0.05, 12, 4000)
+    posterior = gp.Posterior(gp.GibbsPrior(gp.LpBall(3, 1)), forward, y, 1e-5)
+    drawn = posterior.sample(1000, thin=1).posterior["gain"].values
+    # With no noise x is y/gain, and the Jacobian is gain⁻³.
+    weights = stats.lognorm.pdf(gains, 0.5) * np.exp(-abs(y).sum() / gains) / gains**3
+    assert_chain_mean(drawn, np.average(gains, weights=weights))
+    assert chain_mean(drawn)[1] < drawn.std() / 400**0.5
 
 
 def simulated(name, x, matrix, rng):

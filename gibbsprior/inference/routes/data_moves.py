@@ -6,7 +6,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from gibbsprior.core.precision import Array
 from gibbsprior.inference.noise.base import NoiseModel, Slope
-from gibbsprior.inference.noise.gaussian import GaussianNoise
+from gibbsprior.inference.noise.gaussian import Gaussian, GaussianNoise
 from gibbsprior.inference.noise.robust import RobustNoise
 from gibbsprior.inference.routes.stand_in import is_matrix_free
 from gibbsprior.inference.target import Target
@@ -19,10 +19,12 @@ from gibbsprior.samplers.gibbs.move import Fit, Move
 from gibbsprior.samplers.gibbs.outliers import DenseRefit, Outliers, PixelRefit, Refit
 from gibbsprior.samplers.gibbs.reflections import Walls
 from gibbsprior.samplers.gibbs.shifts import Shifts
+from gibbsprior.samplers.gibbs.transport import Transport
 
 Coordinates = tuple[Operator, Operator, Operator, Move]
 """The maps z ↦ x, z ↦ Ax and z ↦ Wx, and the move in z."""
 
+_MOST_CARRIED = 128
 _SMOOTHING = 0.01
 _MOST_ITERATIONS = 200
 
@@ -79,7 +81,13 @@ def joint_move(target: Target, to_signal: Operator, rows: Operator) -> Coordinat
         matrix = eqx.tree_at(lambda matrix: matrix.most_ratio, matrix, np.asarray(np.inf))
     fit = TermFit(target, to_signal)
     move = JointReflections(matrix, walls_of(target), fit, data.curvatures, data.held)
-    return to_signal, identity, rows, move
+    is_gaussian = data.is_affine and isinstance(fit.noise, Gaussian)
+    if not (is_gaussian and data.own_count and data.fits_densely(_MOST_CARRIED)) or is_matrix_free(
+        target
+    ):
+        return to_signal, identity, rows, move
+    is_enough = target.box.is_everything and data.own_count == data.parameter_count == 1
+    return to_signal, identity, rows, Transport(move, rows.dense(), data.own_count, is_enough)
 
 
 def completed_move(target: Target, coordinates: Coordinates) -> Move:

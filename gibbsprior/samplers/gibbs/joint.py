@@ -45,7 +45,7 @@ class JointReflections(Move):
         zeros = np.zeros((*z.shape[:-1], z.shape[-1] + len(self.u)))
         return first_state(z) | {"diagonal": zeros, "probe": zeros, "mass": zeros}
 
-    def at(self, u: Array) -> Move:
+    def at(self, u: Array) -> "JointReflections":
         return replace(self, u=u)
 
     def noise_size(self, dim: int) -> int:
