@@ -28,7 +28,9 @@ def count_terms(rate: Array, y: Array, variance: Array) -> tuple[Array, Array]:
     shift = xp.log(stride) - rate
     if in_jax:
         # Otherwise XLA computes these again for every count.
-        log_rate, first, stride, shift = jax.lax.optimization_barrier((log_rate, first, stride, shift))
+        log_rate, first, stride, shift = jax.lax.optimization_barrier(
+            (log_rate, first, stride, shift)
+        )
     n = first + stride * xp.arange(2 * _HALF_WINDOW + 1).reshape(-1, *[1] * first.ndim)
     logs = n * log_rate + shift - _log_factorial(n) - (y - n) ** 2 / (2 * variance)
     return n, jax.lax.optimization_barrier(logs) if in_jax else logs

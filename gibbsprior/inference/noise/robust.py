@@ -69,8 +69,17 @@ class RobustNoise(NoiseModel):
 
     def gaussian_stand_in(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         # A good value that starts as an outlier soon returns, but an outlier once fitted may stay.
-        cleaned = [_despiked((row * self.sd).reshape(self._grid)).ravel() for row in y]
-        return np.asarray(1.0), np.stack(cleaned) / self.sd
+        usual = self.surroundings(y)[0]
+        gaps = np.where(y == 0, np.nan, abs(y - usual) * self.sd)
+        # The column of zeros serves a row with nothing in it.
+        typical = np.nanquantile(np.c_[gaps, np.zeros(len(y))], 0.7, axis=1, keepdims=True)
+        return np.asarray(1.0), np.where(gaps > _SPIKE * typical, usual, y)
+
+    def surroundings(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The median around each standardised value, and the median distance from it there."""
+        pairs = [_surroundings((row * self.sd).reshape(self._grid)) for row in y]
+        medians, distances = np.stack(pairs, axis=1) / self.sd
+        return medians, distances
 
     def scores(self, rng: np.random.Generator, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
         pairs = zip(self.law.weights, DEVIATIONS, strict=True)
@@ -96,14 +105,12 @@ class RobustNoise(NoiseModel):
         return math.log(self.law.heights.sum() / math.sqrt(2 * math.pi))
 
 
-def _despiked(y: np.ndarray) -> np.ndarray:
-    """y with its spikes replaced by the median around them. A 0 stands for a missing value."""
-    size, seen = _NEIGHBOURS[y.ndim], y != 0
-    if seen.sum() < size:
-        return y
-    padded = np.pad(np.where(seen, y, np.nan), size // 2, constant_values=np.nan)
-    around = sliding_window_view(padded, (size,) * y.ndim)[seen].reshape(seen.sum(), -1)
-    medians, cleaned = np.nanmedian(around, axis=1), y.copy()
-    gaps = abs(y[seen] - medians)
-    cleaned[seen] = np.where(gaps > _SPIKE * np.quantile(gaps, 0.7), medians, y[seen])
-    return cleaned
+def _surroundings(y: np.ndarray) -> np.ndarray:
+    """The two medians, flat. A 0 stands for a missing value."""
+    size, seen, found = _NEIGHBOURS[y.ndim], y != 0, np.zeros((2, y.size))
+    if seen.any():
+        padded = np.pad(np.where(seen, y, np.nan), size // 2, constant_values=np.nan)
+        around = sliding_window_view(padded, (size,) * y.ndim)[seen].reshape(seen.sum(), -1)
+        medians = np.nanmedian(around, axis=1)
+        found[:, seen.ravel()] = medians, np.nanmedian(abs(around - medians[:, None]), axis=1)
+    return found

@@ -2,6 +2,7 @@
 
 import equinox as eqx
 import numpy as np
+from jax.tree_util import Partial
 from scipy.sparse.linalg import LinearOperator, cg
 
 from gibbsprior.core.precision import Array
@@ -12,13 +13,17 @@ from gibbsprior.inference.routes.stand_in import is_matrix_free
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import DataTerm
 from gibbsprior.inference.terms.parametric import Parametric
+from gibbsprior.inference.terms.prior import PriorTerm
 from gibbsprior.operators.base import Operator, Product, Scaling
+from gibbsprior.samplers.chains import Draws, Kernel
 from gibbsprior.samplers.gibbs.joint import JointReflections
+from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
 from gibbsprior.samplers.gibbs.move import Fit, Move
 from gibbsprior.samplers.gibbs.outliers import DenseRefit, Outliers, PixelRefit, Refit
 from gibbsprior.samplers.gibbs.reflections import Walls
 from gibbsprior.samplers.gibbs.shifts import Shifts
+from gibbsprior.samplers.gibbs.suspects import Suspects
 from gibbsprior.samplers.gibbs.transport import Transport
 
 Coordinates = tuple[Operator, Operator, Operator, Move]
@@ -103,6 +108,31 @@ def completed_move(target: Target, coordinates: Coordinates) -> Move:
         if len(directions):
             move = Shifts(move, TermFit(target, to_signal), forward, rows, directions)
     return move
+
+
+def with_suspects(
+    kernel: Kernel, sweep: LatentGaussian, target: Target, y: np.ndarray
+) -> tuple[Kernel, Draws]:
+    """The kernel, with the steps for outliers if it is denoising; and the data for those."""
+    data, from_signal = target.data, sweep.to_signal.inverse()
+    if not isinstance(data.noise, RobustNoise) or isinstance(data, Parametric):
+        return kernel, {}
+    if from_signal is None or (pixels := _pixels(data.forward)) is None or not pixels[1].any():
+        return kernel, {}
+    usual, distances = data.noise.surroundings(y)
+    gaps = abs(y - usual) + 1
+    # Gross outliers are in no doubt, so they must not take all of the attention.
+    suspicion = (pixels[1] != 0) * np.minimum(gaps, np.quantile(gaps, 0.99, axis=1)[:, None]) ** 4
+    suspicion = suspicion.cumsum(axis=1)
+    own = {"suspicion": suspicion / suspicion[:, -1:], "usual": target.about_center(usual)}
+    parts = Partial(_prior_energy, target.prior), data.noise.law, walls_of(target), *pixels
+    return Suspects(kernel, sweep.to_signal, from_signal, *parts), own | {
+        "scatter": 1 + 2 * distances
+    }
+
+
+def _prior_energy(prior: PriorTerm, offset: Array) -> Array:
+    return prior.energy(prior.point_gauge(offset))
 
 
 def _refit(target: Target, to_signal: Operator, rows: Operator) -> Refit | None:

@@ -12,6 +12,7 @@ from gibbsprior.inference.routes.data_moves import (
     completed_move,
     joint_move,
     walls_of,
+    with_suspects,
 )
 from gibbsprior.inference.routes.pilot import rough_fits
 from gibbsprior.inference.routes.stand_in import is_matrix_free
@@ -80,7 +81,10 @@ def _has_start(target: Target) -> bool:
 def kernel(
     target: Target, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> tuple[Kernel, Draws, Draws]:
-    return started(gibbs_sweep(target, jax.enable_x64.value), target, y, chains, rng)
+    sweep = gibbs_sweep(target, jax.enable_x64.value)
+    plain, state, data = started(sweep, target, y, chains, rng)
+    whole, own = with_suspects(plain, sweep, target, y)
+    return whole, state, data | own
 
 
 def started(
