@@ -76,7 +76,7 @@ CALLS = [
     *rows("gibbs, total variation", "d = {:,}", (100, 1000), steps),
     *rows("gibbs, with bounds", "d = {}", (30, 300), partial(sparse, bounds=(-2, 2))),
     *rows("nuts", "d = {}", (50, 500), partial(signal, problems.custom)),
-    *rows("tempering", "ℓ0.8, d = {}", (4, 40), lambda dim: sensing(gp.LpBall(dim, 0.8))),
+    *rows("bridge", "ℓ0.8, d = {}", (4, 40), lambda dim: sensing(gp.LpBall(dim, 0.8))),
     *rows(
         "exact, `summarize`",
         "{:,} y, d = 32",

@@ -17,6 +17,7 @@ from gibbsprior.core.verdict import Verdict
 from gibbsprior.numerics.gamma import gamma_draws
 from gibbsprior.operators.base import Scaling
 from gibbsprior.structure.groups import GroupSum
+from gibbsprior.structure.powers import LpNorm
 from gibbsprior.structure.unions import Structure
 
 
@@ -116,4 +117,6 @@ class LpBall(StarBody):
         identity = Scaling(1.0, (self.dim,))
         if self.p == 2 or self.dim == 1:
             return GroupSum(identity, ((self.dim, 1),))
+        if self.p < 1:
+            return LpNorm(identity, self.p)
         return GroupSum(identity, ((1, self.dim),)) if self.p == 1 else None

@@ -25,6 +25,7 @@ from gibbsprior.gauges.convexity import general_convexity
 from gibbsprior.gauges.quadrature import QUADRATURE_LIMIT, quadrature_log_volume
 from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.gauges.volume import annealed_body
+from gibbsprior.structure.unions import EllipsoidBlend, Structure
 
 _VOLUME_DRAWS = 2**15
 _VOLUME_ERROR = 5e-4
@@ -108,6 +109,12 @@ class PowerSum(StarBody):
                 return Verdict(True, True, "the parts combine into one ellipsoid")
         planes = np.array([first for first, _ in pairs]) @ axes[..., [0, -1]]
         return general_convexity(self, seed, planes=planes.swapaxes(1, 2))
+
+    def structure(self) -> Structure | None:
+        if not isinstance(self.parts, Ellipsoids) or self.power < self.dim:
+            return None
+        xp = jnp if is_traced(self) else np
+        return EllipsoidBlend(self.parts.whiteners * xp.exp(-self._log_scales)[:, None, None])
 
     @property
     def has_independent_draws(self) -> bool:

@@ -18,7 +18,9 @@ from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array
 from gibbsprior.core.verdict import Verdict
 from gibbsprior.gauges.draws import markov_draws
+from gibbsprior.operators.base import Scaling
 from gibbsprior.samplers.annealing import Population, anneal, log_ratio_of
+from gibbsprior.structure.powers import SchattenNorm
 from gibbsprior.structure.unions import Structure
 
 
@@ -108,7 +110,9 @@ class SchattenBall(StarBody):
         return power_program(self.p, barrier, lambda q: SchattenBall(self.shape, q)), None
 
     def structure(self) -> Structure | None:
-        return LpBall(self.dim, 2).structure() if self._is_euclidean else None
+        if self._is_euclidean:
+            return LpBall(self.dim, 2).structure()
+        return SchattenNorm(Scaling(1.0, (self.dim,)), self.p, self.shape) if self.p <= 1 else None
 
 
 class _SingularValues(eqx.Module):

@@ -36,8 +36,9 @@ def find_modes(stack: Stack, seed: int) -> np.ndarray:
     modes = stack.solve(search)
     if sum(failures):
         warn(
-            f"The search for the mode ran out of steps for {sum(failures)} of {len(stack)} "
-            "measurements; the best point found is returned.",
+            f"The search for the mode stalled or ran out of steps for {sum(failures)} of "
+            f"{len(stack)} measurements. The best point found is returned, and may be far from the "
+            "mode. A built-in body in place of a CustomBody may cure that; draws do not need it.",
             ConvergenceWarning,
         )
     return modes

@@ -133,7 +133,8 @@ class Posterior:
             draws: The draws kept from each chain.
             chains: The number of chains.
             seed: The same seed gives the same draws.
-            sampler: "auto", "exact", "mixture", "independence", "gibbs", "nuts" or "tempering".
+            sampler: "auto", "exact", "mixture", "independence", "parts", "gibbs", "bridge",
+                "experts", "nuts" or "tempering".
             progress: Whether to show a bar. By default, long runs on a terminal do.
             warmup: The steps that a Markov chain discards first.
             thin: The steps taken for each draw kept. By default the run chooses it.
@@ -258,7 +259,7 @@ class Posterior:
         run_model(self.prior, posterior._stack, is_observed=y is not None)
 
     def kernel(self, sampler: str = "auto") -> NumPyroKernel:
-        """The "gibbs", "nuts" or "tempering" ``sampler``, as a kernel for NumPyro's ``MCMC``.
+        """Any ``sampler`` that runs in JAX, such as "gibbs", as a kernel for NumPyro's ``MCMC``.
 
         >>> import numpyro
         >>> mcmc = numpyro.infer.MCMC(post.kernel(), num_warmup=400, num_samples=1000)
@@ -272,7 +273,7 @@ class Posterior:
         return NumPyroKernel(build, block, self.model if is_whole else None)
 
     def map(self, seed: int = 0) -> np.ndarray:
-        """The posterior's mode, with a random scale or noise level held at its posterior mean.
+        """The posterior's mode, with a random scale or noise level held at a typical value.
 
         For a body that is not convex, it is the best of several local searches that ``seed`` fixes.
         A mixture with random scales is held at its most probable cluster.

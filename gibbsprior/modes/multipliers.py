@@ -1,4 +1,4 @@
-"""The method of multipliers, for minimising large objectives with a sum of group norms.
+"""The method of multipliers, for minimising large objectives with a sum of norms.
 
 Each round minimises a smooth envelope of the norms with L-BFGS-B and then moves the multipliers.
 The rounds converge to the non-smooth minimum itself, with no vanishing smoothing.
@@ -6,7 +6,7 @@ The rounds converge to the non-smooth minimum itself, with no vanishing smoothin
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,15 +17,19 @@ import scipy.optimize
 from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.core.threads import one_blas_thread
 from gibbsprior.structure.groups import GroupSum
+from gibbsprior.structure.powers import PowerNorm
 
 Smooth = Callable[[Array], Array]
 """A callable pytree."""
+
+Penalty = GroupSum | PowerNorm
 
 _ROUNDS = 300
 _STEPS = 30
 _GAP = 1e-6
 _GROWTH = 1.3
 _STIFFEST = 100
+_ROUNDINGS = (1e-1, 3e-2, 1e-2, 1e-3, *[1e-6] * 40)
 
 
 def minimize_smooth(
@@ -62,39 +66,91 @@ def minimize_smooth(
 
 
 def minimize_penalized(
-    smooth: Smooth, penalty: GroupSum, start: np.ndarray, bounds: scipy.optimize.Bounds | None
+    smooth: Smooth,
+    penalty: Penalty,
+    start: np.ndarray,
+    bounds: scipy.optimize.Bounds | None,
+    is_near: bool = False,
 ) -> tuple[np.ndarray, bool]:
-    """A minimiser of smooth(x) + penalty.gauge(x), and whether it converged."""
-    penalty, x = to_jax(penalty), start
-    dual: Array = np.zeros(penalty.operator.shape[0])
-    previous = np.inf
-    _, gauge, _, _ = _assess(smooth, penalty, x, dual, np.asarray(1.0))
-    typical = max(float(gauge), 1e-6) / penalty.count
-    stiffness, last_slack = np.asarray(1 / typical), np.inf
-    tolerance = _GAP * max(len(x), 100)
+    """A minimiser of smooth(x) plus the penalty's gauge, and whether it converged.
+
+    A power below 1 is majorised by its tangent, a weighted sum, again and again. Unless the start
+    ``is_near`` a minimum, the plain sum comes first, and the tangents of rounded cusps next.
+    """
+    penalty, p = to_jax(penalty), penalty.p if isinstance(penalty, PowerNorm) else 1
+    found = _Found(start, np.zeros(penalty.operator.shape[0]), penalty.operator.apply(start), False)
+    if p == 1 or not is_near:
+        found = _minimize_sum(smooth, penalty, np.ones(()), found, bounds)
+    last, converged = np.inf, found.converged
+    for rounding in _ROUNDINGS[3 * is_near :] if p < 1 else ():
+        norms = np.asarray(penalty.norms(found.rows))
+        norms = norms * (norms > 1e-12 * norms.max())
+        gauge = np.linalg.norm(norms, p)
+        value = float(smooth(found.x)) + gauge
+        is_settled = rounding == _ROUNDINGS[-1] and abs(last - value) < _tolerance(start)
+        if converged := gauge == 0 or (found.converged and is_settled):
+            break
+        weights, last = (gauge / (norms + rounding * norms.max())) ** (1 - p), value
+        found = _minimize_sum(smooth, penalty, weights, found, bounds)
+    # At a cusp, the rounding error that is left in a zero would still count.
+    inverse = penalty.operator.inverse() if isinstance(penalty, PowerNorm) else None
+    return found.x if inverse is None else np.asarray(inverse.apply(found.rows)), converged
+
+
+class _Found(NamedTuple):
+    """A point with its multipliers, and Wx once shrunk, which makes its zeros exact."""
+
+    x: np.ndarray
+    dual: Array
+    rows: Array
+    converged: bool
+
+
+def _tolerance(x: np.ndarray) -> float:
+    return _GAP * max(len(x), 100)
+
+
+def _minimize_sum(
+    smooth: Smooth,
+    penalty: Penalty,
+    weights: np.ndarray,
+    start: _Found,
+    bounds: scipy.optimize.Bounds | None,
+) -> _Found:
+    """The same for the sum of the penalty's norms, with these weights."""
+    (x, dual, rows, _), norms = start, np.asarray(penalty.norms(start.rows)) + 1e-12
+    typical = max(norms.sum(), 1e-6) / len(norms) * norms.sum() / (weights * norms).sum()
+    stiffness, previous, last_slack = np.asarray(1 / typical), np.inf, np.inf
     for _ in range(_ROUNDS):
-        x, _ = minimize_smooth(_Envelope(smooth, penalty, dual, stiffness), x, bounds, _STEPS)
-        dual, gauge, gap, rest = _assess(smooth, penalty, x, dual, stiffness)
-        value, slack = float(rest + gauge), float(gap)
-        if max(slack, abs(previous - value)) < tolerance:
-            return x, True
+        envelope = _Envelope(smooth, penalty, weights, dual, stiffness)
+        x, _ = minimize_smooth(envelope, x, bounds, _STEPS)
+        dual, rows, *figures = _assess(envelope, x)
+        value, slack = map(float, figures)
+        if max(slack, abs(previous - value)) < _tolerance(x):
+            return _Found(x, dual, rows, True)
         # Stiffness speeds up the multipliers but slows each round, so it grows only as needed.
-        if slack > max(tolerance, 0.8 * last_slack):
+        if slack > max(_tolerance(x), 0.8 * last_slack):
             stiffness = np.asarray(min(_GROWTH * stiffness, _STIFFEST / typical))
         previous, last_slack = value, slack
-    return x, False
+    return _Found(x, dual, rows, False)
 
 
 class _Envelope(eqx.Module):
     smooth: Smooth
-    penalty: GroupSum
+    penalty: Penalty
+    weights: Array
     dual: Array
     stiffness: Array
 
+    def pushed(self, x: Array) -> Array:
+        return self.stiffness * self.penalty.operator.apply(x) + self.dual
+
+    def huber(self, pushed: Array) -> Array:
+        norms, knees = self.penalty.norms(pushed), self.weights
+        return jnp.where(norms < knees, norms**2 / 2, knees * (norms - knees / 2)).sum()
+
     def __call__(self, x: Array) -> Array:
-        norms = self.penalty.norms(self.stiffness * self.penalty.operator.apply(x) + self.dual)
-        huber = jnp.where(norms < 1, norms**2 / 2, norms - 0.5)
-        return self.smooth(x) + huber.sum() / self.stiffness
+        return self.smooth(x) + self.huber(self.pushed(x)) / self.stiffness
 
 
 @partial(jax.jit, static_argnums=0)
@@ -104,11 +160,12 @@ def _value_and_gradient(static: Any, leaves: list[Array], x: Array) -> tuple[Arr
 
 
 @eqx.filter_jit
-def _assess(
-    smooth: Smooth, penalty: GroupSum, x: Array, dual: Array, stiffness: Array
-) -> tuple[Array, Array, Array, Array]:
-    rows = penalty.operator.apply(x)
-    pushed = dual + stiffness * rows
-    dual = pushed / penalty.per_row(jnp.maximum(penalty.norms(pushed), 1))
-    gauge = penalty.norms(rows).sum()
-    return dual, gauge, gauge - dual @ rows, smooth(x)
+def _assess(envelope: _Envelope, x: Array) -> tuple[Array, Array, Array, Array]:
+    """The next multipliers, the shrunk Wx, the objective, and how far it may be from its least."""
+    penalty, pushed = envelope.penalty, envelope.pushed(x)
+    dual, rows = jax.grad(envelope.huber)(pushed), penalty.operator.apply(x)
+    shrunk = (pushed - dual) / envelope.stiffness
+    norms = penalty.norms(rows)
+    # The weight at a cusp is huge, and would magnify the rounding error in its zero.
+    gauge = (jnp.minimum(envelope.weights, 2 * penalty.norms(dual).max() + 1) * norms).sum()
+    return dual, shrunk, envelope.smooth(x) + gauge, gauge - dual @ rows

@@ -57,3 +57,20 @@ def test_chains_start_near_a_bright_object_on_a_dark_ground(rng):
     starts = count_starts(block.target, block.y, 2, rng).reshape(2, 24, 24)
     assert abs(starts - truth).mean() < 0.2 * truth.mean()
     assert (starts[0] != starts[1]).all()
+
+
+@pytest.mark.slow
+def test_tempering_starts_where_most_of_the_box_has_a_negative_rate():
+    A, y = np.array([[1.0, -1], [-0.8, 1], [0, 1]]), [1, 1, 9]
+    prior = gp.GibbsPrior(gp.LpBall(2, 0.7))
+    posterior = gp.Posterior(prior, A, y, gp.PoissonCounts(), bounds=(0, None))
+    assert posterior.choose_sampler() == "tempering"
+    truth = Plane(
+        prior,
+        lambda x: stats.poisson.logpmf(y, (x @ A.T).clip(0)).sum(-1),
+        [(0, 14), (0, 14)],
+        1500,
+    )
+    truth.assert_matches(posterior.sample(thin=2).posterior["x"].values)
+    with pytest.raises(ValueError, match="gives each count a positive rate"):
+        gp.Posterior(prior, -abs(A), y, gp.PoissonCounts(), bounds=(0, None)).sample()

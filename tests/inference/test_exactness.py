@@ -24,7 +24,8 @@ PLANE_CASES = {
     "l1": (gp.LpBall(2, 1), "gibbs"),
     "hexagon": (gp.Preimage(gp.LpBall(3, 1), [[1, 0], [0, 0.5], [0.3, 0.3]]), "gibbs"),
     "l3": (gp.LpBall(2, 3), "nuts"),
-    "l0.6": (gp.LpBall(2, 0.6), "tempering"),
+    "l0.6": (gp.LpBall(2, 0.6), "bridge"),
+    "custom l0.6": (gp.CustomBody(gp.LpBall(2, 0.6).point_gauge, 2), "tempering"),
 }
 
 
@@ -87,15 +88,16 @@ def space_problem(case, scale, rng):
         "gibbs": gp.GroupBall([[0, 3], [1], [2, 4, 5]]),
         "nuts": gp.LpBall(dim, 3),
         "tempering": gp.LpBall(dim, 0.8),
+        "bridge": gp.LpBall(dim, 0.5),
     }[case]
     return gp.GibbsPrior(body, np.arange(dim), scale=scale), rng.normal(size=(3, dim))
 
 
-def calibrate(prior, A, rng, sampler_prior=None, stack=400):
+def calibrate(prior, A, rng, sampler_prior=None, stack=400, sampler="auto"):
     truths = np.asarray(prior.sample(jax.random.key(0), (stack,)), float)
     y = truths @ A.T + 0.7 * rng.standard_normal((stack, len(A)))
     posterior = gp.Posterior(sampler_prior or prior, A, y, 0.7)
-    draws = posterior.sample(19, 1, warmup=80, thin=6).posterior["x"].values[0]
+    draws = posterior.sample(19, 1, warmup=80, thin=6, sampler=sampler).posterior["x"].values[0]
 
     def features(x):
         misfit = ((x @ A.T - y) ** 2).sum(axis=-1)
@@ -104,13 +106,13 @@ def calibrate(prior, A, rng, sampler_prior=None, stack=400):
     assert_calibrated(features(truths), features(draws))
 
 
-SAMPLERS = ["exact", "independence", "gibbs", "nuts", "tempering"]
+SAMPLERS = ["exact", "independence", "gibbs", "nuts", "tempering", "bridge"]
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
 def test_simulation_based_calibration(sampler, rng):
-    for scale in [None, RANDOM] if sampler in SAMPLERS[:3] else [None]:
-        calibrate(*space_problem(sampler, scale, rng), rng)
+    for scale in [None, RANDOM] if sampler not in ("nuts", "tempering") else [None]:
+        calibrate(*space_problem(sampler, scale, rng), rng, sampler=sampler)
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS[:4])

@@ -22,7 +22,8 @@ BODIES = {
     "independence": gp.SoftUnion([gp.Ellipsoid(np.diag(a)) for a in ([1.5, 0.4], [0.3, 1])]),
     "gibbs": gp.LpBall(2, 1),
     "nuts": gp.LpBall(2, 3),
-    "tempering": gp.LpBall(2, 0.7),
+    "bridge": gp.LpBall(2, 0.7),
+    "tempering": gp.CustomBody(gp.LpBall(2, 0.7).point_gauge, 2),
 }
 A, CENTER, SD = np.array([[1, 0.4], [-0.3, 1], [1, 1]]), np.array([0.5, -0.2]), 0.8
 # With an entry missing from each, one compilation serves them all.

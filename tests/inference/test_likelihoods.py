@@ -249,3 +249,15 @@ def test_annealed_evidence_with_a_poor_guess_at_the_noise(rng):
     mass = integrate.trapezoid(np.exp(prior.log_density(x) + posterior.log_likelihood(x)), dx=1e-3)
     evidence = posterior.log_evidence()
     assert_within_errors(evidence.value, np.log(mass), evidence.stderr)
+
+
+@pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")
+def test_nearly_noiseless_data_with_a_far_bound_keep_the_exact_mean(rng):
+    prior, A = gp.GibbsPrior(gp.Ellipsoid(np.tri(30) / 31**0.5)), rng.normal(size=(15, 30))
+    signal, errors = rng.normal(size=30).cumsum(), rng.normal(size=15)
+    for noise in (3e-7, 1e-9):
+        y = A @ signal + noise * errors
+        exact = gp.Posterior(prior, A, y, noise)
+        x = gp.Posterior(prior, A, y, noise, bounds=(-1e4, None)).sample(thin=1).posterior["x"]
+        assert_chain_mean(x.values, exact.mean())
+        assert_chain_mean((x.values - exact.mean()) ** 2, np.diag(exact.covariance()))

@@ -84,3 +84,66 @@ def test_the_mode_for_counts_where_rates_could_be_negative(dim):
         gp.GibbsPrior(gp.LpBall(dim, 1)), A, y, gp.PoissonCounts(), bounds=(0, None)
     )
     np.testing.assert_allclose(posterior.map(), expected, atol=0.02)
+
+
+def relative_error(x, expected):
+    return np.linalg.norm(x - expected) / np.linalg.norm(expected)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::gibbsprior.ConvergenceWarning")
+@pytest.mark.parametrize("p", [1, 0.5])
+def test_a_large_matrix_is_completed(p, rng):
+    X, mask = rng.normal(size=(24, 2)) @ rng.normal(size=(2, 24)), rng.random((24, 24)) < 0.4
+    y = X[mask] + 0.05 * rng.normal(size=mask.sum())
+    prior = gp.GibbsPrior(gp.SchattenBall((24, 24), p).dilate(0.1), shape=(24, 24))
+    mode = gp.Posterior(prior, gp.operators.Mask(mask), y, 0.05).map()
+    # Accelerated singular value thresholding, at the slopes that the gauge has at the answer.
+    values = np.linalg.svd(mode, compute_uv=False)
+    slopes = 10 * (np.linalg.norm(values, p) / (values + 1e-12)) ** (1 - p)
+    Z = ahead = X
+    for step in range(3000):
+        filled = ahead.copy()
+        filled[mask] = y
+        left, values, right = np.linalg.svd(filled)
+        Z, last = left * np.maximum(values - slopes * 0.05**2, 0) @ right, Z
+        ahead = Z + step / (step + 3) * (Z - last)
+    assert relative_error(mode, Z) < 2e-3
+    assert np.linalg.matrix_rank(mode, 1e-3) == np.linalg.matrix_rank(Z, 1e-3)
+    assert p == 1 or np.linalg.matrix_rank(mode, 1e-3) == 2
+
+
+@pytest.mark.filterwarnings("error::gibbsprior.ConvergenceWarning")
+@pytest.mark.parametrize("bounds", [None, pytest.param((0, None), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("dim", [200, 600])
+def test_a_sparse_mode_beats_the_planted_signal_and_is_stationary(dim, bounds, rng):
+    A, x = rng.normal(size=(150, dim)) / 150**0.5, (np.arange(dim) < 15) * dim / 15**1.25
+    noise, prior = 0.01 * x[0], gp.GibbsPrior(gp.LpBall(dim, 0.8))
+    y = A @ x + noise * rng.normal(size=150)
+    posterior = gp.Posterior(prior, A, y, noise, bounds=bounds)
+    mode = posterior.map()
+    assert np.diff(prior.log_density([x, mode]) + posterior.log_likelihood([x, mode])) > 0
+    assert relative_error(mode, x) < 0.1
+    is_on = abs(mode) > 1e-6
+    slopes = np.sign(mode[is_on]) * (prior.gauges(mode) / abs(mode[is_on])) ** 0.2
+    np.testing.assert_allclose(((y - A @ mode) @ A / noise**2)[is_on], slopes, rtol=0.02)
+
+
+def custom_lasso(dim, rng):
+    A = rng.normal(size=(dim // 6, dim)) / (dim / 6) ** 0.5
+    y = A[:, :6] @ [3, -2, 1, 2, -3, 1] + 0.1 * rng.standard_normal(len(A))
+    body = gp.CustomBody(lambda x: 10 * jnp.abs(x).sum(), dim, convex=True)
+    return gp.Posterior(gp.GibbsPrior(body), A, y, 0.1), A, y
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("error::gibbsprior.ConvergenceWarning")
+def test_a_custom_gauge_with_kinks_is_minimised_above_512_unknowns(rng):
+    posterior, A, y = custom_lasso(600, rng)
+    solver = Lasso(0.1 / len(A), fit_intercept=False, tol=1e-12, max_iter=10**5)
+    np.testing.assert_allclose(posterior.map(), solver.fit(A, y).coef_, atol=1e-4)
+
+
+def test_a_stall_is_reported_as_one(rng):
+    with pytest.warns(gp.ConvergenceWarning, match="stalled"):
+        custom_lasso(1100, rng)[0].map()

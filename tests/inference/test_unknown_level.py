@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from posterior_checks import assert_chain_mean
 from scipy import special, stats
-from tolerances import assert_mean
+from tolerances import assert_mean, assert_within_errors
 
 import gibbsprior as gp
 
@@ -53,3 +54,41 @@ def test_an_ellipsoid_matches_quadrature_at_any_guess(guess, rng):
         assert_mean(np.log(draws["noise"].values[:, :, row]).ravel(), truth.log_noise)
         known = gp.Posterior(posterior.prior, 1.0, y[row], np.exp(truth.log_noise))
         np.testing.assert_allclose(posterior.map()[row], known.map(), atol=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")
+def test_the_general_routes_find_the_level_too(rng):
+    (y,) = noisy_walks(rng)
+    prior, truth = gp.GibbsPrior(gp.Ellipsoid(WALK)), Quadrature(y, 0.001)
+    posterior = gp.Posterior(prior, 1.0, y, gp.UnknownNoise(0.001), bounds=(-1e3, None))
+    assert posterior.choose_sampler() == "gibbs"
+    assert_chain_mean(np.log(posterior.sample(thin=1).posterior["noise"].values), truth.log_noise)
+    mass = posterior.log_mass()
+    assert_within_errors(mass.value, truth.log_evidence, mass.stderr)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")
+def test_chains_cross_between_a_level_near_the_guess_and_one_far_above(rng):
+    # A Laplace signal plus noise, where y is about as likely with no noise at all.
+    y, t = stats.laplace.ppf((np.arange(DIM) + 0.5) / DIM), np.linspace(-19, 4, 400)[:, None]
+    y, sd = np.sign(y) * np.hypot(y, 0.55), np.exp(t / 2)
+    sides = [side * y + special.log_ndtr(-sd - side * y / sd) for side in (1, -1)]
+    logs = (np.logaddexp(*sides) + sd**2 / 2).sum(axis=1)
+    logs += (stats.invgamma(0.25, scale=0.25e-6).logpdf(np.exp(t)) + t)[:, 0]
+    share = special.softmax(logs) @ (sd[:, 0] > 0.1)
+    assert 0.1 < share < 0.9
+    posterior = gp.Posterior(gp.GibbsPrior(gp.LpBall(DIM, 1)), 1.0, y, gp.UnknownNoise(0.001))
+    is_high = posterior.sample(2000, thin=4).posterior["noise"].values > 0.1
+    assert (np.diff(is_high).sum(axis=1) > 20).all()
+    assert_chain_mean(is_high, share)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")
+def test_an_image_is_denoised_from_a_guess_a_hundred_times_too_low(rng):
+    truth = np.kron(rng.random((4, 4)), np.ones((8, 8)))
+    y, prior = truth + 0.3 * rng.normal(size=truth.shape), gp.TotalVariation((32, 32), weight=8.0)
+    posterior = gp.Posterior(gp.GibbsPrior(prior), 1.0, y, gp.UnknownNoise(0.003))
+    assert 0.24 < posterior.summarize(100, 2, warmup=100, thin=1).noise < 0.36

@@ -1,5 +1,7 @@
 """The mode of any target, by descent."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -12,12 +14,15 @@ from gibbsprior.inference.routes.route import Modes
 from gibbsprior.inference.routes.stand_in import StandIn
 from gibbsprior.inference.routes.starts import rough_solution
 from gibbsprior.inference.target import Target
-from gibbsprior.modes.multipliers import minimize_penalized, minimize_smooth
+from gibbsprior.modes.multipliers import Penalty, minimize_penalized, minimize_smooth
 from gibbsprior.numerics import bfgs
 from gibbsprior.structure.experts import ExpertField
-from gibbsprior.structure.groups import GroupSum
+from gibbsprior.structure.powers import PowerNorm
 
 _BFGS_LIMIT = 512
+_CUSP_LIMIT = 32
+_RESCUE_LIMIT = 1024
+_IMBALANCE = 0.02
 _RANDOM_STARTS = 7
 _LARGE_STEPS = 20_000
 _SOFTNESSES = (1e-2, 1e-3, 1e-4, 1e-7)
@@ -34,18 +39,22 @@ def descent_modes(
 
     ``starts`` holds a signal for each row to begin at.
     """
+    has_cusps = target.declares(PowerNorm) and target.declared(PowerNorm).p < 1
+    found, is_small = [], target.data.fits_densely(_CUSP_LIMIT if has_cusps else _BFGS_LIMIT)
     # The stand-in that guides BFGS would take thousands of the costly gauges of experts.
-    if target.data.fits_densely(_BFGS_LIMIT) and not target.declares(ExpertField):
+    if is_small and not target.declares(ExpertField):
         stand_in, is_concave = StandIn(target, y), target.prior.convexity().holds is False
         own = [target.center + stand_in.posterior.mean()[None]]
         own += [target.center + stand_in.covering_draws(rng, _RANDOM_STARTS)] if is_concave else []
         own += [] if starts is None else [starts[None]]
-        x, converged = descents(target, stand_in, np.concatenate(own), y, weights, rng)
-    else:
-        rows = zip(y, weights, [None] * len(y) if starts is None else starts, strict=True)
-        solved = [_large_mode(target, *row) for row in rows]
-        x, converged = (np.array(part) for part in zip(*solved, strict=True))
-    return or_center(target, x, y, weights), converged
+        found.append(descents(target, stand_in, np.concatenate(own), y, weights, rng))
+        if not has_cusps:
+            return best_of(target, found, y, weights)
+        # BFGS finds the basins, but stalls at their cusps.
+        starts = found[0][0]
+    rows = zip(y, weights, [None] * len(y) if starts is None else starts, strict=True)
+    x, converged = zip(*(_large_mode(target, *row, rng) for row in rows), strict=True)
+    return best_of(target, [*found, (np.array(x), np.array(converged))], y, weights)
 
 
 def or_center(target: Target, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -122,7 +131,7 @@ def _descend(
 
 
 def _large_mode(
-    target: Target, y: np.ndarray, weight: float, given: np.ndarray | None
+    target: Target, y: np.ndarray, weight: float, given: np.ndarray | None, rng: np.random.Generator
 ) -> tuple[np.ndarray, bool]:
     # The search runs on z = (x − center)/unit, so that it does not depend on the signal's units.
     (start,), ((unit,),) = rough_solution(target, y[None])
@@ -131,9 +140,8 @@ def _large_mode(
     bounds = None if box.is_everything else Bounds(lower / unit + 1e-9, upper / unit)
     z = (box.clip(target.center + start if given is None else given) - target.center) / unit
     penalty, smooth_weight = None, None
-    if target.declares(GroupSum):
-        norms = target.declared(GroupSum)
-        penalty = GroupSum(norms.operator.scaled(weight * unit), norms.blocks)
+    if isinstance(norms := target.prior.structure(), Penalty):
+        penalty = replace(norms, operator=norms.operator.scaled(weight * unit))
     else:
         smooth_weight = np.asarray(weight)
     # The gauge of experts is a quadrature, good to about six digits.
@@ -145,12 +153,35 @@ def _large_mode(
         if penalty is None:
             z, converged = minimize_smooth(smooth, z, bounds, _LARGE_STEPS, tolerance)
         else:
-            z, converged = minimize_penalized(smooth, penalty, z, bounds)
+            z, converged = minimize_penalized(smooth, penalty, z, bounds, given is not None)
         x = box.clip(target.center + unit * z)
         used, steepest = (_misfit_rows(target, x, y, s) for s in (softness, _SOFTNESSES[-1]))
         if np.isclose(used, steepest, rtol=1e-12):
             break
+    # The gauge of experts has no kinks.
+    if isinstance(norms, Penalty | ExpertField) or not _has_stalled(target, x, y, weight):
+        return x, converged
+    if not target.data.fits_densely(_RESCUE_LIMIT):
+        return x, False
+    rows = y[None], np.array([weight])
+    (x,), (converged,) = descents(target, StandIn(target, y[None]), x[None, None], *rows, rng)
     return x, converged
+
+
+def _has_stalled(target: Target, x: np.ndarray, y: np.ndarray, weight: float) -> bool:
+    """Whether the prior's force and the data's fail to balance, as where L-BFGS-B meets a kink."""
+    prior, total = map(np.asarray, _forces(*to_jax((target, y, np.asarray(weight), x))))
+    lower, upper = target.box.about(x)
+    near = 1e-6 * abs(x - target.center).max()
+    is_held = np.where(total > 0, lower > -near, upper < near)
+    return not np.linalg.norm(total * ~is_held) <= _IMBALANCE * np.linalg.norm(prior)
+
+
+@eqx.filter_jit
+def _forces(target: Target, y: Array, weight: Array, x: Array) -> tuple[Array, Array]:
+    """The gradients of the prior's term and of the whole objective."""
+    prior = weight * jax.grad(target.prior.point_gauge)(x - target.center)
+    return prior, prior + jax.grad(_objective, 4)(target, y, None, _SOFTNESSES[-1], x)
 
 
 def _scaled_objective(

@@ -15,7 +15,7 @@ from gibbsprior.inference.routes.data_moves import (
     with_suspects,
 )
 from gibbsprior.inference.routes.pilot import rough_fits
-from gibbsprior.inference.routes.stand_in import is_matrix_free
+from gibbsprior.inference.routes.stand_in import is_matrix_free, prefers_stand_in
 from gibbsprior.inference.routes.starts import (
     count_starts,
     dispersed_starts,
@@ -39,6 +39,7 @@ from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
 from gibbsprior.samplers.gibbs.move import Move
 from gibbsprior.samplers.gibbs.norms import NormGibbs
 from gibbsprior.samplers.gibbs.reflections import BoxReflections
+from gibbsprior.samplers.gibbs.residuals import ResidualStretches
 from gibbsprior.structure.experts import ExpertField
 from gibbsprior.structure.groups import GroupSum
 
@@ -54,10 +55,17 @@ def applies(target: Target) -> bool:
 
 def has_move(target: Target, penalty: Penalty) -> bool:
     """Whether a move of the signal given the variances suits this data term and box."""
-    is_local = _has_local_bound(penalty)
+    # For a small problem that is not Gaussian given its latents, NUTS is the faster.
+    is_worth_it = _is_gaussian_given_latents(target.data) or is_matrix_free(target)
+    return is_worth_it and can_move(target, penalty)
+
+
+def can_move(target: Target, penalty: Penalty) -> bool:
+    """Whether there is such a move at all."""
+    is_free = _has_local_bound(penalty) or target.box.is_everything
     if _is_gaussian_given_latents(target.data):
-        return target.box.is_everything or not is_matrix_free(target) or is_local
-    return is_matrix_free(target) and (is_local or target.box.is_everything) and _has_start(target)
+        return is_free or not is_matrix_free(target)
+    return is_free and _has_start(target)
 
 
 def _is_gaussian_given_latents(data: DataTerm) -> bool:
@@ -112,11 +120,14 @@ def started(
 def gibbs_sweep(target: Target, is_float64: bool = True) -> NormGibbs:
     """The kernel for x − center."""
     penalty, data = target.declared(GroupSum), target.data
-    build = matrix_free if is_matrix_free(target) or isinstance(data, Parametric) else _factorised
+    is_quadratic = _is_gaussian_given_latents(data) and not isinstance(data, Parametric)
+    build = _factorised if is_quadratic and not is_matrix_free(target) else matrix_free
     # In the band the prior's terms nearly cancel, which float32 cannot bear.
     banded = _banded(target, penalty) if is_float64 and isinstance(data, LinearGaussian) else None
     to_signal, forward, rows, _ = coordinates = banded or build(target, penalty)
     own, move = GroupSum(rows, penalty.blocks), completed_move(target, coordinates)
+    if data.level.is_random and is_quadratic and prefers_stand_in(target):
+        move = ResidualStretches(move, forward, rows, data.level, data.half_count)
     return NormGibbs(forward, to_signal, move, data.level, data.half_count, own, target.prior.scale)
 
 
@@ -158,7 +169,7 @@ def _factorised(target: Target, penalty: GroupSum) -> Coordinates:
     if orthonormal is None and target.box.is_everything and (is_cheaper or is_safer):
         move = DataCholesky(forward)
     else:
-        move = matrix = PrecisionCholesky(forward.T @ forward, orthonormal)
+        move = matrix = PrecisionCholesky(forward, orthonormal)
         if not target.box.is_everything:
             move = BoxBounces(matrix, invertible("W", to_signal.dense()), walls_of(target))
     rows = Scaling(1.0, (dim,)) if orthonormal is None else Matrix(orthonormal)

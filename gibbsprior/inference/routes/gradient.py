@@ -5,18 +5,22 @@ from dataclasses import replace
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from gibbsprior.bodies.lp import lp_norm
-from gibbsprior.core.precision import Array
+from gibbsprior.core.precision import Array, in_float64, map_rows, to_jax
 from gibbsprior.inference.routes.stand_in import StandIn, covering_factor, prefers_stand_in
 from gibbsprior.inference.routes.starts import rough_solution
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import LinearGaussian
+from gibbsprior.modes.multipliers import minimize_smooth
 from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix
 from gibbsprior.samplers.chains import Draws, Kernel, State
 from gibbsprior.samplers.nuts import Nuts
 from gibbsprior.samplers.tempering import Tempering, first_ladder
+
+_SOFTNESSES = (1e-1, 1e-3, 1e-6)
 
 
 class Whitened(eqx.Module):
@@ -37,24 +41,25 @@ class Whitened(eqx.Module):
     covering: np.ndarray = eqx.field(default_factory=lambda: np.ones(()))
 
     def potential(self, z: Array, data: State) -> Array:
-        _, gauge, misfit, log_slope = self._terms(z, data)
+        _, gauge, misfit, log_slope = self.terms(z, data)
         return self.target.energy(gauge, misfit) - log_slope
 
     def tempered(self, z: Array, data: State) -> tuple[Array, Array]:
-        _, gauge, misfit, log_slope = self._terms(z, data)
+        _, gauge, misfit, log_slope = self.terms(z, data)
         target, round_gauge = self.target, lp_norm(self.coordinates(z, data), 2) / self.covering
         easy = target.energy(round_gauge, misfit)
         return easy - log_slope, target.energy(gauge, misfit) - easy
 
     def record(self, z: Array, data: State) -> State:
-        x, gauge, misfit, _ = self._terms(z, data)
+        x, gauge, misfit, _ = self.terms(z, data)
         return {"x": x, "gauge": gauge, "misfit": misfit}
 
     def coordinates(self, z: Array, data: State) -> Array:
         """The point in the basis."""
         return data["location"] + data["spread"] * z
 
-    def _terms(self, z: Array, data: State) -> tuple[Array, Array, Array, Array]:
+    def terms(self, z: Array, data: State) -> tuple[Array, Array, Array, Array]:
+        """x − center, its gauge, its misfit, and the squash's log Jacobian."""
         target, coordinates = self.target, self.coordinates(z, data)
         log_slope: Array = jnp.zeros((), z.dtype)
         x = self.basis.apply(coordinates)
@@ -89,18 +94,57 @@ def _squash_width(target: Target, sd: np.ndarray) -> np.ndarray:
 def _whitened_starts(
     target: Target, y: np.ndarray, count: int, rng: np.random.Generator, dense: bool
 ) -> tuple[Whitened, np.ndarray, Draws]:
-    if not dense:
+    if dense:
+        stand_in = StandIn(target, y)
+        density, data = whiten(target, stand_in, y)
+        x = target.box.clip(target.center + stand_in.covering_draws(rng, count)) - target.center
+        z = (stand_in.coordinates(x) - data["location"]) / data["spread"]
+    else:
         x, resolution = rough_solution(target, y)
         location = target.box.clip(target.center + x) - target.center
         spread = resolution + 0 * x
         data = {"y": y, "location": location, "spread": spread}
         data["width"] = _squash_width(target, spread)
         density = Whitened(target, Scaling(1.0, (target.dim,)), None)
-        return density, rng.standard_normal((count, *x.shape)), data
-    stand_in = StandIn(target, y)
-    density, data = whiten(target, stand_in, y)
-    x = target.box.clip(target.center + stand_in.covering_draws(rng, count)) - target.center
-    return density, (stand_in.coordinates(x) - data["location"]) / data["spread"], data
+        z = rng.standard_normal((count, *x.shape))
+    if target.data.noise.is_rate and target.data.positive_share(target.box) < 1 - 1e-12:
+        for row in range(len(y)):
+            z[:, row] = _possible(density, {name: a[row] for name, a in data.items()}, z[:, row])
+    return density, z, data
+
+
+@in_float64
+def _possible(density: Whitened, data: State, z: np.ndarray) -> np.ndarray:
+    """The starts, each drawn towards a peak until every count has a positive rate."""
+
+    def is_possible(z: np.ndarray) -> np.ndarray:
+        return np.isfinite(map_rows(Partial(_potential, density, data, None), z, 64))
+
+    if is_possible(z).all():
+        return z
+    peak = np.zeros(z.shape[1])
+    for softness in _SOFTNESSES:
+        soft = Partial(_potential, *to_jax((density, data, np.asarray(softness))))
+        if is_possible(peak := minimize_smooth(soft, peak, None, 500)[0]):
+            break
+    else:
+        raise ValueError(
+            "No signal inside the bounds was found that gives each count a positive rate. Check "
+            "the signs of A, the bounds and the background."
+        )
+    for _ in range(50):
+        z = np.where(is_possible(z)[:, None], z, (z + peak) / 2)
+    return z
+
+
+def _potential(density: Whitened, data: State, softness: Array | None, z: Array) -> Array:
+    """With a ``softness``, a wall to descend stands where a rate is not positive."""
+    if softness is None:
+        return density.potential(z, data)
+    target, (x, gauge, _, log_slope) = density.target, density.terms(z, data)
+    prediction = target.data.predict(target.center + x)
+    misfit = target.data.noise.finite_misfit(prediction, data["y"], target.data.observed, softness)
+    return target.energy(gauge, misfit) - log_slope
 
 
 def nuts_kernel(

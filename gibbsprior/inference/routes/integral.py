@@ -1,21 +1,30 @@
 """The integral of any small target, by importance sampling or by annealing."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import equinox as eqx
 import jax
 import numpy as np
+from scipy import stats
 
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array, map_rows
 from gibbsprior.gauges.rounding import DENSE_LIMIT
+from gibbsprior.inference.noise.gaussian import GaussianNoise
 from gibbsprior.inference.routes.gradient import whiten
+from gibbsprior.inference.routes.route import KernelBuilder
 from gibbsprior.inference.routes.stand_in import StandIn, covering_factor, has_stand_in
 from gibbsprior.inference.target import Target
+from gibbsprior.inference.terms.data import LinearGaussian
 from gibbsprior.numerics.importance import StudentT, effective_size, importance_sample
+from gibbsprior.numerics.running import RunningMoments
 from gibbsprior.samplers.annealing import annealed
-from gibbsprior.samplers.chains import State
+from gibbsprior.samplers.chains import MarkovRun, State
+from gibbsprior.samplers.variance import log_level_density
+from gibbsprior.structure.scale import RandomScale
 
 _PARTICLES = 2048
 _MOST_RUNS = 6
@@ -23,10 +32,47 @@ _NEAR = 2
 _WEIGHING_LIMIT = 64
 _LARGEST_ERROR = 0.03
 _LARGEST_COVER = 256
+_FEW_MEASUREMENTS = 8
+_CHAINS, _WARMUP = 4, 400
 
 
-def general_integral(target: Target, y: np.ndarray, rng: np.random.Generator) -> Estimate:
-    return each_row(_row_integral, target, y, rng)
+def general_integral(
+    target: Target, y: np.ndarray, rng: np.random.Generator, build: KernelBuilder | None = None
+) -> Estimate:
+    """``build`` gives the sampler that finds an unknown noise level, which annealing can miss."""
+    is_unsure = target.data.level.is_random and target.data.half_count > _FEW_MEASUREMENTS / 2
+    if build is None or not is_unsure or target.prior.convexity().holds is False:
+        return each_row(_row_integral, target, y, rng)
+    return each_row(partial(integral_near_draws, build), target, y, rng)
+
+
+def integral_near_draws(
+    build: KernelBuilder, target: Target, y: np.ndarray, rng: np.random.Generator
+) -> Estimate:
+    """The integral for one y, from a proposal fitted to a sampler's draws.
+
+    An unknown level is held at its median, and then let go by Bayes' rule (Chib).
+    """
+    run = MarkovRun(*build(target, y, _CHAINS, rng), int(rng.integers(2**31)), 0, _WARMUP)
+    run.advance(1, _WARMUP)
+    draws, data = run.advance(_PARTICLES // _CHAINS, 2), target.data
+    x, misfits = draws["x"].reshape(-1, target.dim), draws["misfit"][..., 0]
+    if not isinstance(data.level, RandomScale):
+        return _row_integral(target, y, rng, x)
+    shape, rates = data.level.a + data.half_count, data.level.b + misfits
+    level = np.median(rates) / shape
+    densities, moments = (
+        stats.gamma.pdf(rates / level, shape) * rates / level,
+        RunningMoments(len(rates.T)),
+    )
+    moments.update(densities)
+    error = densities.std() / densities.mean() / np.sqrt(moments.effective_size())
+    forward, noise = data.forward.scaled(level**-0.5), GaussianNoise(1.0)
+    held = replace(target, data=LinearGaussian(forward, noise, data.observed))
+    near = x[np.argsort(-densities.ravel())[: len(x) // 2]]
+    prior = log_level_density(np.log(level), data.level) - data.half_count * np.log(level)
+    factor = Estimate(prior - np.log(densities.mean()), np.nan_to_num(error))
+    return _row_integral(held, y / level**0.5, rng, near) + factor
 
 
 def each_row(
@@ -77,7 +123,10 @@ class _StudentPotential(eqx.Module):
         return (self.df + len(w)) / 2 * jax.numpy.log1p(w @ w / self.df) - self.peak
 
 
-def _row_integral(target: Target, y: np.ndarray, rng: np.random.Generator) -> Estimate:
+def _row_integral(
+    target: Target, y: np.ndarray, rng: np.random.Generator, draws: np.ndarray | None = None
+) -> Estimate:
+    """From these values of x − center, or from draws of the stand-in."""
     stand_in = StandIn(target, y)
     density, stacked = whiten(target, stand_in, y)
     data: State = {name: np.asarray(values[0]) for name, values in stacked.items()}
@@ -85,7 +134,7 @@ def _row_integral(target: Target, y: np.ndarray, rng: np.random.Generator) -> Es
         # A prior's strongly correlated entries would meet a softly rounded wall in a funnel.
         slopes = np.linalg.norm(stand_in.coordinates(np.eye(target.dim)) / data["spread"], axis=1)
         data["width"] = np.minimum(data["width"], 0.5 / slopes)
-    x = stand_in.covering_draws(rng, _PARTICLES)[:, 0]
+    x = stand_in.covering_draws(rng, _PARTICLES)[:, 0] if draws is None else draws
     inside = target.box.clip(target.center + x) - target.center
     z, z_inside = (stand_in.coordinates(np.stack([x, inside])) - data["location"]) / data["spread"]
     proposal = StudentT.fitted(z)._replace(mean=z_inside.mean(axis=0))

@@ -32,7 +32,7 @@ from gibbsprior.samplers.parts.propagation import Fit, Measurements, propagate
 from gibbsprior.samplers.variance import log_variance_density
 from gibbsprior.structure.mixtures import EllipsoidMixture
 from gibbsprior.structure.scale import RandomScale
-from gibbsprior.structure.unions import EllipsoidUnion
+from gibbsprior.structure.unions import EllipsoidBlend
 
 _LANES, _BATCH, _MOST_BATCHES = 4, 256, 16
 _TOLERANCE = 0.02
@@ -40,7 +40,7 @@ _FITS = 4
 
 
 def applies(target: Target) -> bool:
-    has_parts = target.declares(EllipsoidUnion) or target.declares(EllipsoidMixture)
+    has_parts = target.declares(EllipsoidBlend) or target.declares(EllipsoidMixture)
     return has_parts and target.data.fits_densely(SVD_LIMIT)
 
 
@@ -108,7 +108,7 @@ def _mixture(target: Target) -> EllipsoidMixture:
     """The prior itself, or the mixture of a union's parts in proportion to their volumes."""
     if target.declares(EllipsoidMixture):
         return target.declared(EllipsoidMixture)
-    whiteners = np.linalg.qr(target.declared(EllipsoidUnion).whiteners, mode="r")
+    whiteners = np.linalg.qr(target.declared(EllipsoidBlend).whiteners, mode="r")
     logs = np.linalg.slogdet(whiteners)[1]
     scale = jax.tree.map(lambda value: np.full(len(logs), value), target.prior.scale)
     centers = np.zeros(whiteners.shape[:2])

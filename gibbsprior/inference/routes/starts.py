@@ -18,7 +18,11 @@ def dispersed_starts(
 ) -> np.ndarray:
     """Values of x − center, of shape (chains, stack, dim), that ignore the bounds."""
     if prefers_stand_in(target):
-        return StandIn(target, y).posterior.draw(rng, chains)["x"]
+        x = StandIn(target, y).posterior.draw(rng, chains)["x"]
+        if target.data.level.is_random:
+            # The stand-in may take the noise for signal, where the true prior would not.
+            x[1::2] += rough_solution(target, y)[1] * rng.standard_normal(x[1::2].shape)
+        return x
     x, resolution = rough_solution(target, y)
     return x + resolution * rng.standard_normal((chains, *x.shape))
 
@@ -89,7 +93,18 @@ def rough_solution(target: Target, y: np.ndarray) -> tuple[np.ndarray, np.ndarra
         size = _squares(descent) / np.maximum(_squares(image), 1e-300)
         x, residual = x + size * descent, residual - size * image
     # With no data, the prior's own size is the only length.
-    return x, np.ones((len(y), 1)) * (1 / gain if gain else target.prior.typical_size())
+    return x, _most_noise(target, y) * (1 / gain if gain else target.prior.typical_size())
+
+
+def _most_noise(target: Target, y: np.ndarray) -> np.ndarray:
+    """1, or for an unknown level about the most that the roughness of each y allows.
+
+    A chain soon falls to the level from above. From far below, nothing draws it up.
+    """
+    bends = np.diff(y[:, target.data.observed], 2)
+    if not (target.data.level.is_random and bends.size):
+        return np.ones((len(y), 1))
+    return np.maximum(np.median(abs(bends), axis=1, keepdims=True) / (0.6745 * 6**0.5), 1)
 
 
 def _constants(space: SignalSpace) -> Iterator[np.ndarray]:

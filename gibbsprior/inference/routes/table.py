@@ -1,10 +1,15 @@
 """The one table from declared structure to the sampler, the mode and the evidence."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from gibbsprior.core.checks import one_of
+from gibbsprior.core.estimate import Estimate
 from gibbsprior.gauges.rounding import DENSE_LIMIT
 from gibbsprior.inference.routes import (
+    bridge,
     conjugate,
     exact,
     experts,
@@ -17,13 +22,17 @@ from gibbsprior.inference.routes import (
 )
 from gibbsprior.inference.routes.descent import descent_modes
 from gibbsprior.inference.routes.integral import general_integral
-from gibbsprior.inference.routes.route import Moments, Route
+from gibbsprior.inference.routes.route import KernelBuilder, Moments, Route
 from gibbsprior.inference.routes.stand_in import has_stand_in, learned_spectra
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT
 from gibbsprior.structure.experts import ExpertField
 
-_INTEGRAL = joint.if_parametric(joint.integral, general_integral)
+
+def _integral(build: KernelBuilder | None = None) -> Callable[..., Estimate]:
+    return joint.if_parametric(joint.integral, partial(general_integral, build=build))
+
+
 _ROWS = [
     Route(
         "exact",
@@ -81,7 +90,7 @@ _ROWS = [
         "non-linear f need a large problem, with A mostly positive and bounds from 0 for rates",
         gibbs.applies,
         descent_modes,
-        _INTEGRAL,
+        _integral(gibbs.kernel),
         kernel=gibbs.kernel,
         spectra=learned_spectra,
         warmup=400,
@@ -98,11 +107,22 @@ _ROWS = [
         most_thinning=8,
     ),
     Route(
+        "bridge",
+        f"a square linear image of an ℓp ball with p < 1, at most {SVD_LIMIT} unknowns, a linear A "
+        'whose only unknown is a baseline under Gaussian noise, and the bounds that "gibbs" takes',
+        bridge.applies,
+        bridge.modes,
+        bridge.integral,
+        kernel=bridge.kernel,
+        warmup=400,
+        most_thinning=16,
+    ),
+    Route(
         "nuts",
         "nothing",
         lambda target: True,
         descent_modes,
-        _INTEGRAL,
+        _integral(gradient.nuts_kernel),
         kernel=joint.if_parametric(joint.nuts_kernel, gradient.nuts_kernel),
         spectra=learned_spectra,
         warmup=400,
@@ -116,7 +136,7 @@ _ROWS = [
         f"at most {DENSE_LIMIT} unknowns",
         has_stand_in,
         descent_modes,
-        _INTEGRAL,
+        _integral(),
         kernel=joint.if_parametric(joint.tempering_kernel, gradient.tempering_kernel),
         warmup=400,
         most_thinning=8,

@@ -33,9 +33,9 @@ class BoxBounces(GaussianMove):
         return self.walls.hold(self.to_signal.apply(z))
 
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
-        factor = self.matrix.factor(v, precision)
+        factor, half = self.matrix.factor(v, precision, data)
         root = solve_triangular(factor, self.to_signal.matrix.T, lower=True).T
-        mean = root @ solve_triangular(factor, precision * data["backprojection"], lower=True)
+        mean = root @ half
         covariance, low, high = root @ root.T, self.walls.lower - mean, self.walls.upper - mean
 
         def bounce(state: _Flight) -> _Flight:

@@ -9,6 +9,7 @@ from jax.scipy.linalg import solve_triangular
 
 from gibbsprior.core.precision import Array
 from gibbsprior.samplers.chains import State
+from gibbsprior.samplers.gibbs.factor import stable_factor
 from gibbsprior.samplers.gibbs.move import GaussianMove
 
 # Adler's over-relaxation: z' = μ − α(z − μ) + √(1 − α²)·noise keeps the Gaussian invariant and
@@ -32,24 +33,34 @@ class PrecisionCholesky(GaussianMove):
     """Factorises Q itself, at a cost of d³/3.
 
     Attributes:
-        gram: AᵀA.
+        forward: A.
         rows: W, or None for the identity.
     """
 
-    gram: Array
+    forward: Array
     rows: Array | None
+    gram: Array
+
+    def __init__(self, forward: Array, rows: Array | None) -> None:
+        self.forward, self.rows, self.gram = forward, rows, forward.T @ forward
 
     def noise_size(self, dim: int) -> int:
         return dim
 
-    def factor(self, v: Array, precision: Array) -> Array:
-        """The lower Cholesky factor of Q."""
+    def factor(self, v: Array, precision: Array, data: State) -> tuple[Array, Array]:
+        """The lower Cholesky factor L of Q, and Lᵀ times the mean."""
         prior = jnp.diag(1 / v) if self.rows is None else (self.rows.T / v) @ self.rows
-        return lower_factor(precision * self.gram + prior)
+
+        def stacked() -> Array:
+            rows = (jnp.eye(len(v)) if self.rows is None else self.rows) / jnp.sqrt(v)[:, None]
+            seen = jnp.sqrt(precision) * jnp.c_[self.forward, data["y"]]
+            return jnp.vstack([seen, jnp.c_[rows, 0 * v]])
+
+        gram = precision * self.gram + prior
+        return stable_factor(gram, precision * data["backprojection"], stacked)
 
     def __call__(self, noise: Array, z: Array, v: Array, precision: Array, data: State) -> Array:
-        factor = self.factor(v, precision)
-        half = solve_triangular(factor, precision * data["backprojection"], lower=True)
+        factor, half = self.factor(v, precision, data)
         return overrelax(
             z, solve_triangular(factor, half + NOISE_GAIN * noise, lower=True, trans=1)
         )

@@ -20,11 +20,12 @@ def stable_factor(
     factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
     is_sound = (jnp.diag(factor) ** 2 > jnp.finfo(gram.dtype).eps ** 0.6 * jnp.diag(gram)).all()
 
-    def unsquared() -> tuple[Array, Array]:
+    def unsquared(_: tuple[Array, ...]) -> tuple[Array, ...]:
         triangle = jnp.linalg.qr(rows(), mode="r")[: len(gram)]
         triangle *= jnp.sign(jnp.diag(triangle))[:, None]
-        return triangle[:, :-1].T, triangle[:, -1]
+        return jnp.array(True), triangle[:, :-1].T, triangle[:, -1]
 
-    return jax.lax.cond(
-        is_sound, lambda: (factor, solve_triangular(factor, information, lower=True)), unsquared
-    )
+    # Under vmap a loop is skipped when no chain needs it, where a branch would always be run.
+    first: tuple[Array, ...] = is_sound, factor, solve_triangular(factor, information, lower=True)
+    _, factor, half = jax.lax.while_loop(lambda found: ~found[0], unsquared, first)
+    return factor, half

@@ -121,7 +121,7 @@ def _weighted(move: GaussianMove, forward: Operator, roots: Array) -> GaussianMo
             return part
         matrix = roots[:, None] * forward.dense()
         is_gram = isinstance(part, PrecisionCholesky)
-        return replace(part, gram=matrix.T @ matrix) if is_gram else replace(part, forward=matrix)
+        return PrecisionCholesky(matrix, part.rows) if is_gram else replace(part, forward=matrix)
 
     return jax.tree.map(weighted, move, is_leaf=lambda part: isinstance(part, holders))
 

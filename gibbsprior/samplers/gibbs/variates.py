@@ -45,3 +45,9 @@ def unit_variances(norms: Array, normal: Array, uniform: Array) -> Array:
     half_square = normal**2 / 2
     large = norms + half_square + jnp.sqrt(half_square * (half_square + 2 * norms))
     return jnp.where(uniform * (large + norms) <= large, large, norms**2 / large)
+
+
+def choice(uniform: Array, weights: Array) -> Array:
+    """An index, with chances in proportion to ``weights``."""
+    sums = jnp.cumsum(weights)
+    return (sums[:-1] <= uniform * sums[-1]).sum()

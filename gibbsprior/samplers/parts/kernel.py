@@ -23,6 +23,7 @@ from gibbsprior.samplers.gibbs.factor import stable_factor
 from gibbsprior.samplers.gibbs.reflections import Walls
 from gibbsprior.samplers.gibbs.variates import (
     GAMMA_SIZES,
+    choice,
     random_numbers,
     standard_gamma,
     unit_variances,
@@ -247,8 +248,7 @@ class PartWeights(Kernel):
 
 
 def _choice(uniform: Array, log_weights: Array) -> Array:
-    sums = jnp.cumsum(jnp.exp(log_weights - log_weights.max()))
-    return (sums[:-1] <= uniform * sums[-1]).sum()
+    return choice(uniform, jnp.exp(log_weights - log_weights.max()))
 
 
 def _chance(log_ratio: Array) -> Array:
