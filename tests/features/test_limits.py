@@ -70,7 +70,15 @@ SIZES = {
         128,
         lambda n: gp.geometry.radial_distance(gp.LpBall(n, 3), gp.LpBall(n, 1)),
     ),
-    "tempering needs": (1024, lambda n: posterior(n, 0.5).sample()),
+    "tempering needs": (
+        1024,
+        lambda n: gp.Posterior(
+            gp.GibbsPrior(gp.CustomBody(gp.LpBall(n, 0.5).point_gauge, n)),
+            1.0,
+            np.ones(n),
+            1.0,
+        ).sample(),
+    ),
     "Annealing the evidence is limited": (
         1024,
         lambda n: posterior(n, bounds=(0, 1)).log_evidence(),
