@@ -64,7 +64,7 @@ def test_fermentation(results):
     assert results["rmse of the prior's centre"] == pytest.approx(0.034, abs=5e-4)
     assert_within_errors(results["coverage"], 0.923, results["coverage_se"])
     assert results["false alarms"] <= 0.02
-    assert results["y in other units: caught"] >= 0.95
+    assert min(results["y in other units: caught"], results["labels dropped: caught"]) >= 0.95
     assert results["labels dropped: rmse"] == pytest.approx(0.06, rel=0.1)
 
 
