@@ -12,7 +12,7 @@ import numpy as np
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.image import resized_shape
 from gibbsprior.core.checks import integer, positive, real_array
-from gibbsprior.core.precision import Array
+from gibbsprior.core.precision import BLOCK_ENTRIES, Array, map_rows
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.core.verdict import Verdict
 from gibbsprior.gauges.convexity import DECIDED_LIMIT
@@ -22,6 +22,7 @@ MEAN_WIDTH = 1e5
 """How many times wider the Gaussian along constants is than the widest local one."""
 
 _FEW_ENTRIES = 8
+_QUADRATURE_ENTRIES = 2**14
 _PLAIN_VIOLATION = 1e-3
 
 
@@ -80,6 +81,11 @@ class ExpertsBody(StarBody):
 
     def point_gauge(self, x: Array) -> Array:
         return self.structure().gauge(x)
+
+    def gauge_rows(self, x: np.ndarray) -> np.ndarray:
+        # The responses, and in a small body the quadrature, take far more room than the signal.
+        room = max(BLOCK_ENTRIES // (self.structure().operator.shape[0] + _QUADRATURE_ENTRIES), 1)
+        return map_rows(self.point_gauge, x, room if x.size > room * self.dim else None)
 
     def dilate(self, t: Any) -> ExpertsBody:
         t = positive("The dilation t", t)

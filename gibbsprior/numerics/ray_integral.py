@@ -22,6 +22,7 @@ _USUAL_SPAN = 6.0
 _DEPTH = 25.0
 _NEGLIGIBLE = 9.0
 _FEW_TERMS = 128
+_BLOCK = 32
 # The series 1 − δ²/6 + δ⁴/36 turns values into the coefficients of their cubic spline.
 _TO_SPLINE = np.array([1, -10, 54, -10, 1]) / 36
 
@@ -40,6 +41,15 @@ class Terms(NamedTuple):
     curvatures: Array
 
 
+class _Grid(NamedTuple):
+    """The points u = origin + start + spacing·(0, 1, …). Only the origin depends on t."""
+
+    origin: Array
+    start: Array
+    spacing: Array
+    nodes: int
+
+
 def log_ray_integral(terms: list[Terms], dim: int) -> tuple[Array, Array]:
     """The logarithm of the integral, and log r at the highest peak."""
     softest = [part.curvatures.min(axis=0) for part in terms]
@@ -53,23 +63,16 @@ def log_ray_integral(terms: list[Terms], dim: int) -> tuple[Array, Array]:
     count = math.ceil((_USUAL_SPAN + tails) / _SPACING)
     spacing = jnp.maximum(span + tails, _USUAL_SPAN + tails) / count
     # Each step of the interpolation needs spare nodes at the ends.
-    first, nodes = last + after - (count + 3) * spacing, count + 7
+    grid = _Grid(last, after - (count + 3) * spacing, spacing, count + 7)
+    first = last + grid.start
 
-    sums = jnp.zeros(nodes, total.dtype)
+    sums = jnp.zeros(grid.nodes, total.dtype)
     for part, soft in pairs:
         if part.squares.size <= _FEW_TERMS:
-            radii = jnp.exp(2 * (first + spacing * np.arange(nodes)))
-            scaled = part.squares[..., None] * radii
-            values = part.potential(scaled.reshape(len(scaled), -1))
-            sums += values.reshape(-1, nodes).sum(axis=0)
+            sums += _plain_sums(part, grid)
         else:
-            largest = jax.lax.stop_gradient(jnp.log(total / soft) / 2)
-            reach = _USUAL_SPAN + _NEGLIGIBLE + after + math.log(dim) / 2
-            bins, start = math.ceil(reach / _SPACING), first - 2 * spacing
-            # Filtering the sums is the same as filtering the table.
-            sums += _spline_coefficients(
-                _binned_sums(part, largest, bins, start, spacing, nodes + 4)
-            )
+            depth = _USUAL_SPAN + _NEGLIGIBLE + after + math.log(dim) / 2
+            sums += _binned_sums(part, grid, jnp.log(dim / soft) / 2, depth)
 
     parts = math.ceil(_SPACING * math.sqrt(4 * dim))
     shares, spline = np.arange(parts) / parts, _spline_coefficients(sums)
@@ -81,28 +84,37 @@ def log_ray_integral(terms: list[Terms], dim: int) -> tuple[Array, Array]:
     return log_integral, first + steps[jnp.argmax(heights)]
 
 
-def _binned_sums(
-    terms: Terms, largest: Array, bins: int, first: Array, spacing: Array, nodes: int
-) -> Array:
-    """Σ ψ(e^u·t), smoothed by a B-spline, at u = first + spacing·(0, 1, …).
+def _plain_sums(terms: Terms, grid: _Grid) -> Array:
+    """Σ ψ(e^u·t) at each node."""
+    radii = jnp.exp(2 * (grid.origin + grid.start + grid.spacing * np.arange(grid.nodes)))
+    scaled = (terms.squares[..., None] * radii).reshape(len(terms.squares), -1)
+    return terms.potential(scaled).reshape(-1, grid.nodes).sum(axis=0)
 
-    ``largest`` is at least every log t.
-    """
-    kinds, least = len(terms.squares), largest - (bins - 1) * spacing
-    logs = jnp.log(jnp.maximum(terms.squares * jnp.exp(-2 * least), 1)) / (2 * spacing)
-    cells = jnp.minimum(logs.astype(jnp.int32), bins - 1)
-    rows = (cells + (bins + 3) * np.arange(kinds, dtype=np.int32)[:, None]).ravel()
-    empty = jnp.zeros(kinds * (bins + 3), logs.dtype)
+
+def _binned_sums(terms: Terms, grid: _Grid, largest: Array, depth: float) -> Array:
+    """The same by a histogram of log t + origin, which reaches ``depth`` below its ``largest``."""
+    kinds, spacing, nodes = len(terms.squares), grid.spacing, grid.nodes + 4
+    bins = _BLOCK * math.ceil(depth / _SPACING / _BLOCK)
+    least = largest - (bins - 4) * spacing
+    ratios = terms.squares * jnp.exp(2 * (grid.origin - least))
+    logs = jnp.log(jnp.maximum(ratios, 1)) / (2 * spacing)
+    cells = jnp.minimum(logs.astype(jnp.int32), bins - 4)
+    places = (cells + bins * np.arange(kinds, dtype=np.int32)[:, None]).ravel()
+    empty = jnp.zeros(kinds * bins, logs.dtype)
     histogram = sum(
-        jnp.roll(empty.at[rows].add(weights, mode="promise_in_bounds"), tap)
+        jnp.roll(empty.at[places].add(weights, mode="promise_in_bounds"), tap)
         for tap, weights in enumerate(_cubic_weights((logs - cells).ravel()))
-    ).reshape(kinds, -1)
+    )
 
-    width = bins + 3 + nodes
-    table = terms.potential(jnp.exp(2 * (least + first + spacing * np.arange(-1, width - 1))))
+    # The table does not depend on t, so a batch of points shares it.
+    steps = np.arange(bins + nodes) - 3
+    table = terms.potential(jnp.exp(2 * (least + grid.start + spacing * steps)))
+    windows = table[:, np.add.outer(range(0, bins, _BLOCK), range(_BLOCK + nodes))]
+    products = histogram.reshape(-1, _BLOCK).T @ windows.reshape(-1, _BLOCK + nodes)
     # With rows one longer, the diagonals of the product become columns.
-    products = jnp.pad((histogram.T @ table).ravel(), (0, bins + 3))
-    return products.reshape(bins + 3, width + 1)[:, :nodes].sum(axis=0)
+    sums = jnp.pad(products.ravel(), (0, _BLOCK)).reshape(_BLOCK, -1)[:, :nodes].sum(axis=0)
+    # Filtering the sums is the same as filtering the table.
+    return _spline_coefficients(sums)
 
 
 def _spline_coefficients(values: Array) -> Array:

@@ -52,6 +52,7 @@ def test_the_gauge_finds_the_higher_of_two_distant_peaks():
         assert body.gauge_rows(x) == pytest.approx(plain_gauge(body, x), rel=2e-5)
 
 
+@pytest.mark.slow
 def test_gradient_in_both_precisions(rng):
     body = random_body((9, 12))
     x, v = blocky(rng, 108), rng.normal(size=108)

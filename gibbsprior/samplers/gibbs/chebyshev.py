@@ -33,7 +33,8 @@ def apply_functions(
 
     def descend(done: Array, later: tuple[Array, Array]) -> tuple[Array, Array]:
         first, second = later
-        return term(degree - done) + 4 * matrix(first) - 2 * first - second, first
+        # Halving the last step inside the loop compiles the product only once.
+        share = jnp.where(done == degree, 0.5, 1).astype(first.dtype)
+        return share * (term(degree - done) + 4 * matrix(first) - 2 * first) - second, first
 
-    first, second = jax.lax.fori_loop(1, degree, descend, (term(degree), 0 * term(0)))
-    return term(0) / 2 + 2 * matrix(first) - first - second
+    return jax.lax.fori_loop(1, degree + 1, descend, (term(degree), 0 * term(0)))[0]
