@@ -77,6 +77,7 @@ nav:
       - architecture.md
       - internals/fitting.md
       - internals/samplers.md
+      - internals/experts.md
       - internals/instruments.md
       - internals/bodies.md
       - internals/projection.md
