@@ -10,8 +10,7 @@ from gibbsprior.core.precision import in_float64
 from gibbsprior.inference.noise.gaussian import GaussianNoise
 from gibbsprior.inference.routes.stand_in import has_stand_in
 from gibbsprior.inference.routes.table import route_for
-from gibbsprior.inference.stack import Stack, in_turn
-from gibbsprior.inference.terms.data import LinearGaussian
+from gibbsprior.inference.stack import Stack, data_term, in_turn
 from gibbsprior.operators.matrix import Matrix
 
 
@@ -28,7 +27,7 @@ def log_evidence(stack: Stack, seed: int) -> Estimate:
     if stack.target.box.is_everything:
         return log_mass(stack, seed)
     nothing, blind = np.zeros((1, 1), bool), Matrix(np.zeros((1, stack.target.dim)))
-    prior = replace(stack.target, data=LinearGaussian(blind, GaussianNoise(1.0), nothing[0]))
+    prior = replace(stack.target, data=data_term(blind, GaussianNoise(1.0), nothing[0]))
     inside = route_for(prior).integral(prior, 0.0 * nothing, np.random.default_rng(seed + 1))
     return _log_integral(stack, seed) - Estimate(inside.value[0], inside.stderr[0], inside.method)
 

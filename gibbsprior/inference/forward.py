@@ -18,7 +18,6 @@ from gibbsprior.core.memo import remembered
 from gibbsprior.core.precision import Array, in_float64, map_rows
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.inference.box import Box
-from gibbsprior.inference.terms.prior import PriorTerm
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convert import as_operator
 from gibbsprior.operators.detach import call_detached
@@ -139,7 +138,7 @@ class Response:
         both = jnp.zeros(dim + sum(map(math.prod, parameters.shapes.values())))
         try:
             output = jax.eval_shape(lambda w: jax.jvp(measure, (w,), (w,))[0], both)
-            jax.eval_shape(jax.grad(lambda w: abs(measure(w)).sum()), both)
+            jax.eval_shape(jax.grad(lambda w: jnp.abs(measure(w)).sum()), both)
         except (TypeError, ValueError, IndexError) as error:
             names = ", ".join(["x", *parameters.laws])
             raise TypeError(
@@ -206,7 +205,7 @@ def read_forward(A: Any, space: SignalSpace, typical: Callable[[], np.ndarray]) 
     if not A.parameters:
         with contextlib.suppress(ValueError):
             return as_operator(A.f, space)
-    u = np.random.default_rng(0).uniform(-0.1, 0.1, response.parameters.size)
+    u = np.random.default_rng(0).uniform(-0.1, 0.1, (response.parameters.size,))
     a, b = np.random.default_rng(0).standard_normal((2, len(x)))
     probes = np.stack([x, 0 * a, a, b, 1e6 * (a - 2 * b)])
     at_x, zero, *images = Tangent(response, x, u).measure_rows(probes, np.tile(u, (5, 1)))
@@ -221,11 +220,11 @@ def read_forward(A: Any, space: SignalSpace, typical: Callable[[], np.ndarray]) 
     return Tangent(response, x, u, bool(is_affine))
 
 
-def typical_signal(prior: PriorTerm, box: Box) -> np.ndarray:
+def typical_signal(center: np.ndarray, size: float, box: Box) -> np.ndarray:
     """A point of the box near the prior's centre. At the centre itself f may be flat."""
-    offset = np.random.default_rng(0).uniform(0.05, 0.15, len(prior.center))
+    offset = np.random.default_rng(0).uniform(0.05, 0.15, len(center))
     lower, upper = box.about(np.zeros(()))
-    inside, step = box.clip(prior.center), offset * np.minimum(prior.typical_size(), upper - lower)
+    inside, step = box.clip(center), offset * np.minimum(size, upper - lower)
     return np.where(inside + step < upper, inside + step, inside - step)
 
 

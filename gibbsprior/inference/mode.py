@@ -68,7 +68,7 @@ def _held_values(stack: Stack, seed: int) -> Draws:
 
     def typical(block: Block, pieces: Iterator[Draws]) -> Draws:
         rows = np.arange(len(block.rows))
-        sums, parameters = np.zeros((2, len(rows))), []
+        sums, parameters = np.zeros((2, len(rows))), list[np.ndarray]()
         best, highest = np.zeros((len(rows), target.dim)), np.full(len(rows), -np.inf)
         for draws in pieces:
             noise = draws.get("noise", np.full(draws["gauge"].shape, unit))

@@ -73,7 +73,9 @@ class Posterior:
         self.prior, self._space = prior, prior.space
         labels, A = Labels.of(prior.space.axes, len(prior.event_shape), A)
         term, box = prior_term(prior), read_bounds(labels.bounds(bounds), self._space.shape)
-        self.operator = read_forward(A, self._space, lambda: typical_signal(term, box))
+        self.operator = read_forward(
+            A, self._space, lambda: typical_signal(term.center, term.typical_size(), box)
+        )
         self._stack = Stack.of(term, self._space, self.operator, y, noise, box, baseline, labels)
 
     def with_measurements(self, y: Any) -> "Posterior":

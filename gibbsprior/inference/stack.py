@@ -59,7 +59,7 @@ class Stack:
         target.data.noise.check(values, target.box)
         target = with_scale_floor(target, values)
         self.target, self.operator = target, operator
-        B = target.data.baseline and target.data.baseline.matrix
+        B = None if target.data.baseline is None else target.data.baseline.matrix
         size = int(np.clip(_MOST_ENTRIES // target.dim, 1, _MOST_ROWS))
         for group in self.measurements.groups():
             own, observed = target, ~np.isnan(values[group[0]])
@@ -151,7 +151,8 @@ def data_term(
     is_gaussian = isinstance(noise, Gaussian)
     if isinstance(A, Tangent) or (baseline is not None and not is_gaussian):
         return Parametric(A, noise, observed, baseline)
-    return (LinearGaussian if is_gaussian else DataTerm)(A, noise, observed, baseline)
+    kind: type[DataTerm] = LinearGaussian if is_gaussian else DataTerm
+    return kind(A, noise, observed, baseline)
 
 
 def flat_noise(noise: Any, operator: Operator, space: SignalSpace) -> NoiseModel:

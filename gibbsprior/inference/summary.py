@@ -228,7 +228,7 @@ def _summarize(
     if taken := set(of) & {"lp", "misfit", *target.unknowns}:
         raise ValueError(f"The name {taken.pop()!r} is taken. Give that function another.")
     may_continue = len(stack) == 1 or len(stack) * target.dim <= MOST_CONTINUED
-    kept, origins, divergences = [], [], earlier.divergences if earlier else 0
+    kept, origins, divergences = [], list[Draws](), earlier.divergences if earlier else 0
 
     def describe(block: Block, pieces: Iterator[Draws]) -> dict[str, Draws]:
         nonlocal divergences

@@ -38,7 +38,8 @@ class Jumps(Kernel):
             return (jnp.where(accept, moved, z), jnp.where(accept, new_energy, energy)), None
 
         uniform = jax.random.uniform(own_key, (_TRIES + 1, 4), points.dtype)
-        z = jax.lax.scan(attempt, (points[-1], jnp.full((), jnp.nan, points.dtype)), uniform)[0][0]
+        start: tuple[Array, Array] = points[-1], jnp.full((), jnp.nan, points.dtype)
+        z = jax.lax.scan(attempt, start, uniform)[0][0]
         state = state | {"z": points.at[-1].set(z).reshape(state["z"].shape)}
         return self.kernel.step(key, state, data, time, warmup)
 

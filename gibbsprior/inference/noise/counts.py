@@ -120,7 +120,8 @@ class PoissonCounts(NoiseModel):
             return poisson_scores(rng, rate, counts.round())
         # At a draw of the true count, its score and the read noise are independent.
         n, logs = count_terms(rate, counts, self._variance)
-        true = np.take_along_axis(n, (logs + rng.gumbel(size=n.shape)).argmax(axis=0)[None], 0)[0]
+        chosen = np.argmax(np.asarray(logs) + rng.gumbel(size=n.shape), axis=0)
+        true = np.take_along_axis(np.asarray(n), chosen[None], 0)[0]
         total = np.sqrt(rate) * poisson_scores(rng, rate, true) + counts - true
         return total / np.sqrt(rate + self._variance)
 

@@ -55,6 +55,7 @@ class Joint(eqx.Module):
 
     def tempered(self, z: Array, data: State) -> tuple[Array, Array]:
         (draw, rest), target = self._terms(z, data), self.target
+        assert self.whitener is not None
         easy = target.energy(jnp.linalg.norm(self.whitener @ draw["x"]), draw["misfit"])
         return easy + rest, target.energy(draw["gauge"], draw["misfit"]) - easy
 

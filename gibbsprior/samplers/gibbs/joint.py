@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gibbsprior.core.precision import Array
+from gibbsprior.core.precision import AnyArray, Array
 from gibbsprior.samplers.chains import Draws, Kernel, State
 from gibbsprior.samplers.gibbs.counts import corrected, first_state
 from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian, warm_up_rate
@@ -123,7 +123,7 @@ def _tuned_mass(
         squares = pull(jnp.sqrt(curvature) * signs[: len(curvature)]) ** 2
         rate = 1 / jnp.minimum(count + 1, 10 + count / 10)
         diagonal = tuned["diagonal"] + rate * (squares - tuned["diagonal"])
-        sums = abs(pull(curvature * push(jnp.asarray(is_signal, probe.dtype))))
+        sums = jnp.abs(pull(curvature * push(jnp.asarray(is_signal, probe.dtype))))
         shape = jnp.where(is_signal, sums + diagonal, _HEAVIER * diagonal)
         scales = jnp.where(shape > 0, shape, jnp.inf) ** -0.5
         # Fresh noise keeps every direction in the probe, since the largest one may move.
@@ -162,6 +162,6 @@ class JointSweep(Kernel):
         return eqx.tree_at(lambda s: s.move, self.sweep, self.sweep.move.at(state["u"][:-1]))
 
 
-def _padded(u: Array) -> Array:
+def _padded(u: AnyArray) -> AnyArray:
     xp = u.__array_namespace__()
     return xp.concatenate([u, xp.zeros((*u.shape[:-1], 1), u.dtype)], axis=-1)

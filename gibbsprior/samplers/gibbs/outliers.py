@@ -28,6 +28,7 @@ from gibbsprior.structure.outliers import OutlierLaw
 _MARGIN = 1.25
 _LOOSEST = 1e8
 """Rounding hides how little the other measurements say of one whose variance is above this."""
+_Scan = tuple[Array, Array, Array, Array, Array, Array]
 
 
 class Refit(eqx.Module):
@@ -106,7 +107,10 @@ class Outliers(Move):
         return {name: both[name] for name in state}
 
     def _residuals(self, prediction: Array, y: Array) -> Array:
-        return y - (prediction if self.fit is None else self.fit.predict(prediction, self.u))
+        if self.fit is None:
+            return y - prediction
+        assert self.u is not None
+        return y - self.fit.predict(prediction, self.u)
 
 
 def _weighted(move: GaussianMove, forward: Operator, roots: Array) -> GaussianMove:
@@ -117,11 +121,11 @@ def _weighted(move: GaussianMove, forward: Operator, roots: Array) -> GaussianMo
         if isinstance(part, MatrixFreePrecision):
             own = Scaling(roots, roots.shape).after(forward), None
             return eqx.tree_at(lambda p: (p.forward, p.spectrum), part, own, is_leaf=_is_none)
-        if not isinstance(part, holders):
-            return part
-        matrix = roots[:, None] * forward.dense()
-        is_gram = isinstance(part, PrecisionCholesky)
-        return PrecisionCholesky(matrix, part.rows) if is_gram else replace(part, forward=matrix)
+        if isinstance(part, PrecisionCholesky):
+            return PrecisionCholesky(roots[:, None] * part.forward, part.rows)
+        if isinstance(part, DataCholesky):
+            return replace(part, forward=roots[:, None] * part.forward)
+        return part
 
     return jax.tree.map(weighted, move, is_leaf=lambda part: isinstance(part, holders))
 
@@ -161,7 +165,7 @@ class DenseRefit(Refit):
         responses = cho_solve((lower_factor((A.T * precisions) @ A + prior), True), A.T).T
         gaps, variances = y - A @ ((precisions * y) @ responses), (A * responses).sum(axis=1)
 
-        def change(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def change(carry: _Scan) -> _Scan:
             first, z, precisions, responses, gaps, variances = carry
             share = 1 - precisions * variances
             drawn = law.draw(uniform, gaps / share, variances / share)
@@ -182,12 +186,13 @@ class DenseRefit(Refit):
             return (
                 jnp.where(differs[i], turns[i] + 1, count),
                 jnp.where(accept, moved, z),
-                precisions.at[i].set(jnp.where(accept, drawn[i], precisions[i])),
+                jnp.asarray(precisions).at[i].set(jnp.where(accept, drawn[i], precisions[i])),
                 responses - jnp.outer(update, response),
                 gaps - update * gaps[i],
                 variances - update * covariances,
             )
 
+        start: _Scan
         start = (jnp.zeros((), int), z, precisions, responses, gaps, variances)
         return jax.lax.while_loop(lambda carry: carry[0] < count, change, start)[1:3]
 
@@ -234,5 +239,5 @@ class PixelRefit(Refit):
         variance = 1 / (1 / variance + drawn * gains**2)
         moved = now + gap + variance * drawn * gains * left + jnp.sqrt(variance) * normal
         accept = (lower <= moved) & (moved <= upper)
-        z = z.at[self.entries].set(jnp.where(accept, moved, now), mode="drop")
+        z = jnp.asarray(z).at[self.entries].set(jnp.where(accept, moved, now), mode="drop")
         return z, jnp.where(accept, drawn, precisions)
