@@ -21,10 +21,8 @@ from .core.errors import SamplingWarning as SamplingWarning
 from .core.estimate import Estimate as Estimate
 from .core.verdict import Verdict as Verdict
 from .evaluation.compare import compare as compare
-from .fitting.estimator import GibbsEstimator as GibbsEstimator
 from .fitting.experts.shipped import image_prior as image_prior
 from .fitting.families.tv import total_variation_prior as total_variation_prior
-from .fitting.fit import fit as fit
 from .fitting.report import FitReport as FitReport
 from .guarantees.total_variation import TVBound as TVBound
 from .inference.check import Check as Check
@@ -39,6 +37,8 @@ from .inference.reweighting import Reweighted as Reweighted
 from .inference.summary import Summary as Summary
 from .io.storage import load as load
 from .io.storage import save as save
+from .learning.estimator import GibbsEstimator as GibbsEstimator
+from .learning.fit import fit as fit
 from .priors.gibbs import GibbsPrior as GibbsPrior
 from .priors.mixture import GibbsMixture as GibbsMixture
 from .projection import project as project

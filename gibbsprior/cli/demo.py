@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from gibbsprior.cli.spectra import CREDIT, Spectra, load_spectra
-from gibbsprior.fitting.fit import fit
 from gibbsprior.inference.posterior import Posterior
 from gibbsprior.io.outputs import Outputs, output_folder
+from gibbsprior.learning.fit import fit
 from gibbsprior.plots.posteriors import plot_band, pointwise
 
 NOISE = 0.005

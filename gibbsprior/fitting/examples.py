@@ -28,7 +28,7 @@ def check_examples(X: Any, weights: Any, center: Any, channel_axis: Any = None) 
     space = SignalSpace.of(values.shape[1:], channel_axis, np.iscomplexobj(values))
     space, weights = replace(space, axes=axes[1:]), align("weights", weights, axes[:1], "X")[0]
     center = align("center", center, space.axes, "X")[0]
-    shares, kind = _check_weights(weights, len(values)), complex if space.is_complex else float
+    shares, kind = check_weights(weights, len(values)), complex if space.is_complex else float
     sample = Sample(lambda index: space.flatten(np.asarray(values[index], kind)), shares, space.dim)
     if space.is_complex and not isinstance(center, str | None):
         signal = finite_array("center", center)
@@ -53,13 +53,13 @@ def _check_values(X: Any) -> np.ndarray:
     row, column = divmod(min(map_blocks(first_fault, len(examples), dim)), dim)
     if row < len(examples):
         raise ValueError(
-            f"X must be finite, but is {examples[row].flat[column]} at row {row}, column "
-            f"{column}. Fill or remove missing values."
+            f"X must be finite or NaN, but is {examples[row].flat[column]} at row {row}, column "
+            f"{column}."
         )
     return examples if np.iscomplexobj(examples) and examples.imag.any() else examples.real
 
 
-def _check_weights(weights: Any, count: int) -> np.ndarray:
+def check_weights(weights: Any, count: int) -> np.ndarray:
     """Each example's share of the weights, which are at least 0 and not all 0."""
     if weights is None:
         return np.full(count, 1 / count)

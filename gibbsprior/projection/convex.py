@@ -5,8 +5,13 @@ import math
 import numpy as np
 
 from gibbsprior.bodies.polytope import Polytope
+from gibbsprior.core.devices import own_mesh
 from gibbsprior.core.estimate import Estimate
-from gibbsprior.fitting.fit import fit
+from gibbsprior.core.progress import progress_bar
+from gibbsprior.core.threads import one_blas_thread
+from gibbsprior.fitting.examples import check_examples
+from gibbsprior.fitting.pipeline import Request, fit_examples
+from gibbsprior.fitting.problem import Options
 from gibbsprior.numerics.importance import error_of_mean
 from gibbsprior.projection.polygon import best_polygon
 from gibbsprior.projection.sources.base import NoProjection, Projection, Source, dilated_to_fit
@@ -25,7 +30,10 @@ def convex_projection(source: Source, center: np.ndarray, seed: int) -> Projecti
     if source.dim == 2:
         return _in_the_plane(source, center, seed)
     count = int(np.clip(4 * source.dim**2, 8192, 16384))
-    fitted = fit(source.sample(count, seed), convex=True, center=center, seed=seed, progress=False)
+    examples = check_examples(source.sample(count, seed), None, center)
+    options = Options(convex=True, random=False, components=None, shrinkage=None, seed=seed)
+    with own_mesh(), progress_bar(None, "Fitting", False) as bar, one_blas_thread():
+        fitted = fit_examples(examples, Request("auto", options), bar)
     closed = source.closed_cross_gauge(fitted.body, center)
     if closed is None:
         mean_gauge = _mean(fitted.gauges(source.sample(_FRESH_DRAWS, seed + 1)))

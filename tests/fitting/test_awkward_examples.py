@@ -162,7 +162,6 @@ GOOD = np.random.default_rng(0).normal(size=(30, 4))
 @pytest.mark.parametrize(
     ("X", "options", "message"),
     [
-        (with_entry(np.nan), {}, "nan at row 4500, column 4"),
         (with_entry(np.inf), {}, "inf at row 4500, column 4"),
         (with_entry(2j), {}, "2j at row 4500, column 4"),
         (np.ma.masked_equal(with_entry(7.0), 7), {}, "row 4500, column 4"),

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from gibbsprior.fitting.clusters.scales import matched_laws, mixture_of, trigamma
+from gibbsprior.fitting.clusters.scales import matched_laws, mixture_of, scale_moments
 from gibbsprior.fitting.methods.scatter import triangular_inverses, weighted_scatters
 from gibbsprior.fitting.sample import Sample
 from gibbsprior.structure.mixtures import EllipsoidMixture
@@ -152,10 +152,8 @@ def _step(sample: Sample, assignment: Assignment, settings: Settings) -> Step:
     leverage = own * counts / (counts + settings.pull) * squares / ((dim + 1) * moved)
     kept = np.maximum(1 - leverage, 1e-6)
     gauges = np.sqrt(squares / (moved**2 * kept) + noise)
-    owned, logs = copies * assignment.memberships + 1e-12, np.log(gauges)
-    means = np.average(logs, axis=0, weights=owned)
-    variances = np.average((logs - means) ** 2, axis=0, weights=owned) - trigamma(dim)
-    factors, law = matched_laws(counts, means - special.digamma(dim), variances, settings.is_random)
+    moments = scale_moments(gauges, copies * assignment.memberships + 1e-12, dim)
+    factors, law = matched_laws(counts, *moments, settings.is_random)
     # Directions in which no example varies would pull a dilate down, for all the others too.
     factors = np.where(counts < 1, 1, np.maximum(factors, 1))
     mixture = mixture_of(counts, centers, whiteners / factors[:, None, None], law)

@@ -6,11 +6,13 @@ import equinox as eqx
 import numpy as np
 from scipy import special
 
+from gibbsprior.fitting.dilate import fit_dilate
 from gibbsprior.structure.mixtures import EllipsoidMixture
 from gibbsprior.structure.scale import FixedScale, RandomScale, ScaleLaw
 
 _LEAST_A, _LARGEST_A = 0.5, 1e3
 _POOLED_EXAMPLES = 10
+_FEW_DIMENSIONS = 4
 
 
 def trigamma(x: np.ndarray | float) -> np.ndarray:
@@ -37,6 +39,19 @@ def log_variance_moments(law: ScaleLaw, dim: int) -> tuple[np.ndarray, np.ndarra
     """Those of log v, where v = s²·χ²(d + 1) is the variance given which a part is Gaussian."""
     (mean, variance), half = log_moments(law), (dim + 1) / 2
     return 2 * mean + special.digamma(half) + math.log(2), 4 * variance + trigamma(half)
+
+
+def scale_moments(gauges: np.ndarray, weights: np.ndarray, dim: int) -> tuple[np.ndarray, ...]:
+    """The mean and the variance of log s, from each column of weighted gauges."""
+    shares = weights / weights.sum(axis=0)
+    if dim < _FEW_DIMENSIONS:
+        # Here points near a centre would rule the moments of the logs.
+        fits = [fit_dilate(g, s, dim, True) for g, s in zip(gauges.T, shares.T, strict=True)]
+        means, variances = np.array([log_moments(fit.law) for fit in fits]).T
+        return means + np.log([fit.factor for fit in fits]), variances
+    logs = np.log(gauges)
+    means = (shares * logs).sum(axis=0)
+    return means - special.digamma(dim), (shares * (logs - means) ** 2).sum(axis=0) - trigamma(dim)
 
 
 def matched_laws(

@@ -10,7 +10,7 @@ from gibbsprior.core.checks import integer
 from gibbsprior.core.labels import axes_of
 from gibbsprior.core.precision import in_float64
 from gibbsprior.core.seeds import key_of
-from gibbsprior.fitting.fit import fit
+from gibbsprior.learning.fit import fit
 
 try:
     from sklearn.base import BaseEstimator, DensityMixin

@@ -1,7 +1,6 @@
 """``fit``: the m-projection of examples."""
 
 import warnings
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,12 @@ from gibbsprior.core.devices import own_mesh
 from gibbsprior.core.errors import ConvergenceWarning
 from gibbsprior.core.progress import progress_bar
 from gibbsprior.core.threads import one_blas_thread
-from gibbsprior.fitting.clusters.leading import gain_of_clusters
-from gibbsprior.fitting.clusters.search import check_clusters, fit_clusters
+from gibbsprior.fitting.clusters.search import check_clusters
 from gibbsprior.fitting.examples import check_examples
-from gibbsprior.fitting.families.table import Family, checked_family
-from gibbsprior.fitting.problem import DenseProblem, Options, Problem
-from gibbsprior.fitting.selection import choose, finish, with_best_scale
-from gibbsprior.priors.gibbs import GibbsPrior
+from gibbsprior.fitting.pipeline import Request, fit_examples
+from gibbsprior.fitting.problem import Options
+from gibbsprior.learning.deconvolution import fit_measured
+from gibbsprior.learning.measured import has_gaps, read_measured
 
 # Below this dimension, threads pay when given blocks of examples but not inside one product.
 _THREADED_BLAS_DIMENSION = 512
@@ -34,6 +32,8 @@ def fit(
     center: Any = "auto",
     components: int | None = None,
     clusters: int | str = 1,
+    noise: Any = None,
+    A: Any = None,
     seed: int = 0,
     weights: Any = None,
     shrinkage: float | str = "auto",
@@ -47,6 +47,7 @@ def fit(
 
     Args:
         X: Real or complex examples along the first axis. A memory-mapped array is read in blocks.
+            NaN and masked entries are missing.
             The labels of a DataFrame or a DataArray stay with the prior.
         family: "ellipsoid", "lp", "union", "analysis", "dictionary", "schatten" or "flow"; for
             whole images, "tv", "isotropic_tv", "wavelet", "stationary" or "filters"; or a body, of
@@ -64,6 +65,11 @@ def fit(
             dimension), the side of the Schatten ball's matrices, or a flow's layers.
         clusters: More than 1 gives a ``GibbsMixture`` of so many ellipsoids, each with its own
             scale law and, unless ``center`` is given, its own centre. "auto" chooses how many.
+        noise: The standard deviation of Gaussian noise on X: one number, one for each entry of an
+            example, or an array like X. The prior is then that of the clean signals. It needs a
+            given body, "tv", "isotropic_tv", "union", clusters, or "ellipsoid", which "auto" means.
+        A: Makes X measurements, A·signal + noise. It is a forward map as for ``Posterior``, or a
+            list or 3-D array of them, one for each example.
         seed: Fixes the folds, the starts and the batches.
         weights: One for each example, at least 0.
         shrinkage: Gaussian noise that is taken to lie on the examples, as a part of each column's
@@ -85,7 +91,12 @@ def fit(
         >>> prior.log_density(X[:5]).shape
         (5,)
     """
-    examples = check_examples(X, weights, center, channel_axis)
+    is_clean = A is None and noise is None and not has_gaps(X)
+    examples = (
+        check_examples(X, weights, center, channel_axis)
+        if is_clean
+        else read_measured(X, A, noise, weights, center, channel_axis, family)
+    )
     if not isinstance(convex, bool | np.bool_):
         raise TypeError(f"convex must be True or False, but got {convex!r}.")
     scale = one_of("scale", scale, ("auto", "fixed", "random"))
@@ -98,16 +109,11 @@ def fit(
         shrinkage=_check_shrinkage(shrinkage),
         seed=integer("seed", seed, 0),
     )
-    count = check_clusters(clusters, family, options)
-    entry = checked_family(family if count == 1 else "ellipsoid", examples, options)
-    is_narrow = examples.sample.dim <= _THREADED_BLAS_DIMENSION
+    request = Request(family, options, check_clusters(clusters, family, options), scale == "auto")
+    is_narrow = examples.space.dim <= _THREADED_BLAS_DIMENSION
     with progress_bar(None, "Fitting", progress) as bar, one_blas_thread(is_narrow):
-        problem, is_centered = entry.pose(examples, options, bar), examples.center is not None
-        prior: Any = count != 1 and fit_clusters(problem, count, is_centered, scale == "auto")
-        if not prior:
-            entry = checked_family(family, examples, options)
-            may_advise = count == 1 and not (convex or is_centered)
-            prior = _fit_body(entry, problem, len(examples.sample), scale == "auto", may_advise)
+        learn: Any = fit_examples if is_clean else fit_measured
+        prior = learn(examples, request, bar)
     if not prior.report.converged:
         warnings.warn(
             f"The {prior.report.family!r} fit did not converge in {prior.report.iterations} steps. "
@@ -116,20 +122,6 @@ def fit(
             ConvergenceWarning,
             stacklevel=3,
         )
-    return prior
-
-
-def _fit_body(
-    entry: Family, problem: Problem, count: int, is_scale_auto: bool, may_advise: bool
-) -> GibbsPrior:
-    trials = entry.propose(problem)
-    if is_scale_auto:
-        trials = [with_best_scale(trial) for trial in trials]
-    chosen = choose([trial for trial in trials if trial.convex or not problem.options.convex])
-    prior = finish(chosen, trials, count, entry.is_dense)
-    if may_advise and isinstance(problem, DenseProblem):
-        advice = gain_of_clusters(problem, prior.report.held_out)
-        prior.report = replace(prior.report, notes=prior.report.notes + advice)
     return prior
 
 

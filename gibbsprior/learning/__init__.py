@@ -1,0 +1,1 @@
+"""``fit`` itself, and what it learns through posteriors: from noise, gaps and measurements."""
