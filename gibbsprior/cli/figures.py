@@ -65,7 +65,7 @@ def _bands(problem: Problem, found: Results, count: int) -> tuple[Figure, str]:
     for row, ax in enumerate(axes.flat[:count]):
         mean, lower, upper = (np.c_[found.arrays[n][row].real] for n in ("mean", "lower", "upper"))
         x = _axis(ax, problem.signal, len(mean))
-        if problem.is_alike:
+        if problem.has_same_units:
             ax.plot(x, measured[row].real, ".", color="0.55", ms=3, label="measured")
         for channel, color in zip(range(mean.shape[1]), "0123456789", strict=False):
             band = {"color": f"C{color}", "alpha": 0.3, "lw": 0, "label": f"{found.level:.0%} band"}
@@ -109,7 +109,7 @@ def _images(problem: Problem, found: Results, count: int) -> tuple[Figure, str]:
         places = [(*lead, *[slice(None)] * axis, index) for axis, index in enumerate(slices)]
         names = [f"{axis} = {index}" for axis, index in zip("zyx", slices, strict=True)]
         caption += " The three slices are those that vary most, counted from 0."
-    is_shown = problem.is_alike or (measured.ndim == 3 and found.rank == 2)
+    is_shown = problem.is_alike or (measured.ndim == mean.ndim and found.rank == 2)
     ratios = [np.clip(sd[place].shape[0] / sd[place].shape[1], 0.3, 1.5) for place in places]
     figure = Figure((10, sum(ratios) * 8 / (2 + is_shown) + 0.5), layout="constrained")
     axes = figure.subplots(len(places), 2 + is_shown, squeeze=False, height_ratios=ratios)

@@ -20,6 +20,8 @@ from gibbsprior.operators.base import Operator, Scaling
 Blur = tuple[float, ...] | np.ndarray | None
 """A Gaussian's standard deviations, or a kernel."""
 
+_WAYS = {"C": "rows", "F": "columns"}
+
 
 @dataclass(frozen=True)
 class Instrument:
@@ -40,7 +42,9 @@ class Instrument:
         shape, values = self.operator.output_shape, file.values
         if self.matrix and values.size == shape[0] > max(values.shape, default=1):
             # Such as a sinogram, which the matrix's rows list in the order of its columns.
-            return values.reshape(1, -1, order=self.matrix.flat_order(values.shape))
+            order = self.matrix.flat_order(values.shape)
+            print(f"{file.path} is one measurement, flattened by {_WAYS[order]}.")
+            return values.reshape(1, -1, order=order)
         if file.is_image and not file.has_channels and values.shape == shape[:-1]:
             return np.broadcast_to(values[..., None], (1, *shape))
         return file.stack(shape)
@@ -154,7 +158,6 @@ def _by_rows(matrix: Contents, shape: tuple[int, ...]) -> Any:
     if len(shape) == 1 or values.shape[1:] != (math.prod(shape),):
         return values
     order = matrix.flat_order(shape)
-    way = "columns" if order == "F" else "rows"
-    print(f"{matrix.path} acts on {times(shape)} signals flattened by {way}.")
+    print(f"{matrix.path} acts on {times(shape)} signals flattened by {_WAYS[order]}.")
     values = sparse.csc_array(values) if sparse.issparse(values) else values
     return values[:, np.arange(values.shape[1]).reshape(shape, order=order).ravel()]

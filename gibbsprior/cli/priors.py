@@ -78,7 +78,8 @@ def fitted_to(prior: Any, file: Contents) -> tuple[Any, Contents, bool]:
     if by_channel:
         file = replace(file, options={"no-transpose": ""})
     is_flat = values.shape[-1:] == (prior.center.size,) or values.shape == (prior.center.size, 1)
-    if (file.is_image or not is_flat) and values.ndim >= len(shape) and hasattr(prior, "resized"):
+    fits = values.shape[-len(shape) :] == shape or (is_flat and not file.is_image)
+    if not fits and values.ndim >= len(shape) and hasattr(prior, "resized"):
         wanted = file.signal_shape(len(shape))
         # A prior of fixed size stays, and the file is then refused for its shape.
         with suppress(ValueError):

@@ -24,7 +24,7 @@ class Problem:
         stack: The measurements along a first axis, with NaN where masked.
         signal: The names of the signal's entries.
         measurement: Those of a measurement's.
-        is_alike: Whether a measurement has the entries and the units of the signal.
+        has_same_units: Whether a measurement can be drawn over the signal.
         by_channel: Whether the stack is the channels of colour images, under a grey prior.
     """
 
@@ -33,8 +33,13 @@ class Problem:
     stack: np.ndarray
     signal: Order
     measurement: Order
-    is_alike: bool
+    has_same_units: bool
     by_channel: bool
+
+    @property
+    def is_alike(self) -> bool:
+        """Whether a measurement has the entries of the signal."""
+        return self.measurement is self.signal
 
     @property
     def has_channels(self) -> bool:
@@ -71,7 +76,7 @@ def pose(options: Namespace, reference: Any) -> Problem:
         raise ValueError(f"{error} {why}") from None
     if options.mask is not None:
         stack = np.where(forward.read_mask(options.mask, instrument), stack, np.nan)
-    _say(options, prior, len(stack), is_volume=file.is_image and not by_channel and not saved)
+    _say(options, prior, len(stack), may_be_volume=file.is_image and not (saved or view.volume))
     axes = (0,) if angles is not None else () if options.matrix else prior.space.spatial_axes
     if options.robust and options.noise is None and not axes:
         raise ValueError("With --matrix, --robust needs --noise, the size of the ordinary noise.")
@@ -84,7 +89,8 @@ def pose(options: Namespace, reference: Any) -> Problem:
         bounds=noise.bounds_of(options),
         baseline=noise.read_baseline(options.baseline, instrument),
     )
-    return Problem(posterior, file, stack, signal, measurement, measurement is signal, by_channel)
+    has_same_units = measurement is signal and not (options.flux or options.gain or options.offset)
+    return Problem(posterior, file, stack, signal, measurement, has_same_units, by_channel)
 
 
 def _sized(
@@ -111,7 +117,8 @@ def _sized(
     return priors.shipped(options.prior, shape, file.has_channels or view.colour), file, False
 
 
-def _say(options: Namespace, prior: Any, count: int, is_volume: bool) -> None:
+def _say(options: Namespace, prior: Any, count: int, may_be_volume: bool) -> None:
     signals = "one signal" if count == 1 else f"{count} signals, each"
-    hint = " If they are the slices of one volume, add --volume." * (count > 1 and is_volume)
+    has_slices = may_be_volume and (count > 1 or prior.space.channels > 3)
+    hint = " If the file holds the slices of one volume, add --volume." * has_slices
     print(f"Recovering {signals} of {times(prior.event_shape)} under {options.prior}.{hint}")

@@ -69,10 +69,11 @@ class Results:
         return self.arrays["mean"].ndim - 1 - self.problem.has_channels
 
     def shades(self, image: np.ndarray) -> tuple[float, float]:
-        """The values to show as black and as white. An ordinary picture keeps its own."""
-        if self.problem.is_alike and self.problem.file.white:
-            return 0.0, self.problem.file.white
-        return float(np.nanmin(image)), float(np.nanmax(image))
+        """The values to show as black and as white. A well-lit picture keeps its own."""
+        black, white = np.nanpercentile(image, [0.1, 99.9])
+        if self.problem.has_same_units and self.problem.file.is_picture and 0.4 < white < 1.5:
+            return 0.0, 1.0
+        return (black, white) if black < white else (np.nanmin(image), np.nanmax(image))
 
     def write(self, outputs: Outputs) -> None:
         """A table for 1-D signals; otherwise an archive, and images."""

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 import gibbsprior as gp
-from gibbsprior.cli import results
+from gibbsprior.cli import figures, results
 from gibbsprior.cli.messages import in_shell_terms, show_warning
 from gibbsprior.cli.noise import described
 from gibbsprior.cli.parser import SHIPPED
 from gibbsprior.cli.priors import load_prior
 from gibbsprior.cli.problem import Problem, pose
+from gibbsprior.cli.report import Report
 from gibbsprior.core.checks import probability
 from gibbsprior.io.outputs import Outputs, output_folder
+from gibbsprior.io.readers import split
 
 KEPT_ENTRIES = 2**25
 """The most numbers that posterior.nc holds (256 MiB). A larger run keeps only its summary."""
@@ -33,39 +35,39 @@ def run(options: Namespace) -> None:
     level = probability("--level", options.level)
     earlier = options.resume and _earlier(options.resume)
     reference = options.reference and load_prior(options.reference)
+    report = Report(f"{split(options.measurements)[0].name}, recovered")
+    with report.noting_warnings():
+        problem = pose(options, reference)
+    # The run's own warnings wait, so that the verdict comes first.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        problem = pose(options, reference)
         if options.resume:
             result = _resumed(problem.posterior, earlier, options.draws)
         else:
             result = _sampled(problem, options, caught)
-    notes = [
-        in_shell_terms(own.message).replace("--resume", f"--resume {folder}") for own in caught
-    ]
-    is_interrupted = any(note.startswith("Interrupted") for note in notes)
-    misfit = next(
-        (n for n, own in zip(notes, caught, strict=True) if own.category is gp.MisfitWarning), None
-    )
+    notes = {
+        in_shell_terms(own.message).replace("--resume", f"--resume {folder}"): own.category
+        for own in caught
+    }
+    misfit = next((note for note, kind in notes.items() if kind is gp.MisfitWarning), None)
     found = results.Results.of(problem, result, level)
-    verdict = misfit or _no_misfit(found.checks)
-    print("The model does not explain the measurements; see the warning." if misfit else verdict)
-    for note in dict.fromkeys(notes):
+    report.verdict = misfit or _no_misfit(found.checks)
+    report.is_good = bool(found.checks) and not misfit
+    report.warnings += [note for note in notes if note != misfit]
+    print("The model does not explain the measurements." if misfit else report.verdict, flush=True)
+    for note in notes:
         show_warning(note)
-    print(
-        *(f"{name}: {value}" for name, value in (found.facts | found.diagnostics).items()), sep="\n"
-    )
+    for name, value in (found.facts | found.diagnostics).items():
+        print(f"{name}: {value}")
     with outputs:
         found.write(outputs)
         if not isinstance(result, gp.Summary):
             result.to_netcdf(outputs.draft(_DRAWS))
         elif any("--resume" in note for note in notes):
             gp.save(result, outputs.draft(_CHECKPOINT))
-        report = _report(options, problem, found, reference)
-        report.verdict, report.is_good = verdict, bool(found.checks) and not misfit
-        report.warnings = [note for note in dict.fromkeys(notes) if note != misfit]
+        _describe(report, options, found, reference)
         report.write(outputs.draft("report.html"))
-    if is_interrupted:
+    if any(note.startswith("Interrupted") for note in notes):
         raise KeyboardInterrupt
 
 
@@ -119,11 +121,8 @@ def _no_misfit(checks: list[Any]) -> str:
     ) * bool(failed)
 
 
-def _report(options: Namespace, problem: Problem, found: results.Results, reference: Any) -> Any:
-    from gibbsprior.cli import figures
-    from gibbsprior.cli.report import Report
-
-    report, posterior = Report(f"{problem.file.path.name}, recovered"), problem.posterior
+def _describe(report: Report, options: Namespace, found: results.Results, reference: Any) -> None:
+    problem, posterior = found.problem, found.problem.posterior
     report.figure(*figures.signals(problem, found))
     report.facts(found.facts)
     if found.checks:
@@ -149,4 +148,3 @@ def _report(options: Namespace, problem: Problem, found: results.Results, refere
         report.heading("Log-concavity" + scope)
         report.text(verdict := first.log_concavity())
         print(verdict)
-    return report

@@ -41,7 +41,7 @@ class Contents:
         values: float64 or complex128, with NaN where missing; or a sparse matrix.
         has_channels: Whether the last axis holds channels.
         units: What the values are, in words, if the file says.
-        white: The value that is shown as white, if the file is an ordinary 8-bit picture.
+        is_picture: Whether they are 8-bit levels from 0 to 1, which a viewer shows as they are.
     """
 
     path: Path
@@ -49,7 +49,7 @@ class Contents:
     values: Any
     has_channels: bool = False
     units: str = ""
-    white: float | None = None
+    is_picture: bool = False
 
     @property
     def is_image(self) -> bool:

@@ -1,6 +1,9 @@
 """Images and stacks of them. tifffile reads and writes TIFF, and Pillow the other pictures."""
 
-from collections.abc import Mapping
+import logging
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,8 +60,7 @@ def read_image(path: Path, options: Mapping[str, str], view: View) -> Contents:
     elif view.grey:
         values, count = values @ (_LUMA if count == 3 else np.full(count, 1 / count)), 1
         units += ", made grey"
-    shown = (1 if is_scaled else white) if bits <= 8 else None
-    return Contents(path, options, values, count > 1, units, shown)
+    return Contents(path, options, values, count > 1, units, is_scaled and bits <= 8)
 
 
 def _tiff(path: Path, options: Mapping[str, str], view: View) -> _Stored:
@@ -66,7 +68,7 @@ def _tiff(path: Path, options: Mapping[str, str], view: View) -> _Stored:
     with reading(path, advice):
         file = tifffile.TiffFile(path)
     with file:
-        with reading(path, advice):
+        with reading(path, advice), _refusing_lost_pages():
             series = [own for own in file.series if not own.keyframe.is_reduced]
             series = [series[int(options["series"]) - 1]] if "series" in options else series
             page, axes = series[0].keyframe, series[0].axes
@@ -81,7 +83,7 @@ def _tiff(path: Path, options: Mapping[str, str], view: View) -> _Stored:
         if page.photometric > _KINDS.MASK and page.photometric != _KINDS.CFA and not is_decoded:
             raise ValueError(f"{path} is not in grey or RGB. Save it as one of those.")
         require_memory(f"Reading {path}", (2, len(series), *series[0].shape), "Crop it.")
-        with reading(path, advice):
+        with reading(path, advice), _refusing_lost_pages():
             pixels = np.stack([own.asarray() for own in series])
             orientation = int(page.tags.valueof(_ORIENTATION, 1))
             # ImageJ's palettes only say how to show the measured values.
@@ -96,6 +98,24 @@ def _tiff(path: Path, options: Mapping[str, str], view: View) -> _Stored:
     extras = enumerate(page.extrasamples, page.samplesperpixel - len(page.extrasamples))
     alpha = next((index for index, kind in extras if kind), None)
     return _Stored(pixels, page.bitspersample, orientation, alpha)
+
+
+@contextmanager
+def _refusing_lost_pages() -> Iterator[None]:
+    """tifffile only logs that a stack has fewer pages than its header says, and reads the rest."""
+
+    def refuse(record: logging.LogRecord) -> bool:
+        if re.search(
+            "failed to reshape|corrupted file|is missing \\d+ frames", record.getMessage()
+        ):
+            raise OSError("some of its pages are missing")
+        return True
+
+    tifffile.logger().addFilter(refuse)
+    try:
+        yield
+    finally:
+        tifffile.logger().removeFilter(refuse)
 
 
 def _picture(path: Path) -> _Stored:

@@ -1,4 +1,5 @@
 import itertools
+import os
 
 import imagecodecs
 import numpy as np
@@ -158,6 +159,14 @@ def test_a_damaged_or_foreign_image_is_refused(rng):
             read(name)
     image.convert("CMYK").save("x.tif")
     with pytest.raises(ValueError, match="grey or RGB"):
+        read("x.tif")
+
+
+@pytest.mark.parametrize("flavour", [{"imagej": True}, {"compression": "zlib"}])
+def test_a_stack_that_was_cut_short_is_refused(flavour, rng):
+    tifffile.imwrite("x.tif", values_of("u2", (6, 32, 32), rng), **flavour)
+    os.truncate("x.tif", 6000)
+    with pytest.raises(ValueError, match="pages are missing"):
         read("x.tif")
 
 
