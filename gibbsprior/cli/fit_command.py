@@ -36,6 +36,7 @@ def run(options: Namespace) -> None:
             convex=options.convex,
             scale=options.scale,
             components=options.components,
+            clusters=options.clusters,
             channel_axis=-1 if has_channels else None,
             seed=options.seed,
         )

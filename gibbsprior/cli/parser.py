@@ -63,6 +63,7 @@ def build_parser() -> argparse.ArgumentParser:
     add = fit.add_argument_group("the prior").add_argument
     add("--family", default="auto", help="ellipsoid, union, experts, tv, ... (default: auto)")
     add("--components", type=int, metavar="N", help="the family's size")
+    add("--clusters", type=_count_or_auto, default=1, metavar="N", help="a mixture of N, or auto")
     add("--convex", action="store_true", help="allow only convex bodies")
     add(
         "--scale",

@@ -154,12 +154,22 @@ def test_one_matlab_image_is_not_taken_for_rows(blocks, capsys):
     assert gp.load("prior.npz").event_shape == blocks.shape
 
 
+def test_clusters_are_fitted_and_sampled(rng):
+    clean = rng.choice([-5, 5], (200, 1)) + 0.3 * rng.standard_normal((200, 3))
+    np.save("x.npy", clean + 0.2 * rng.standard_normal(clean.shape))
+    assert main(["fit", "x.npy", "--clusters", "2"]) == 0
+    Path("y.csv").write_text("a,b,c\n5,,\n")
+    np.testing.assert_allclose(sample("prior.npz y.csv --noise 0.1", ""), 5, atol=0.3)
+
+
 def test_with_no_count_a_run_stops_once_it_has_mixed(rng, capsys):
     np.save("y.npy", np.repeat([0, 1], 6) + 0.1 * rng.standard_normal(12))
     sample("tv y.npy --noise 0.1", "")
     out, err = capsys.readouterr()
     assert "draws in each chain: 250" in out
     assert not err
+    sample("tv y.npy --noise 0.1 --resume out", "--draws 300")
+    assert "draws in each chain: 300" in capsys.readouterr().out
 
 
 def test_shipped_priors_are_compared_on_masked_images(blocks, rng):
