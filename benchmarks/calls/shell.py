@@ -4,9 +4,12 @@ import sys
 from functools import partial
 
 import numpy as np
+import tifffile
+from scipy import ndimage
 
 import gibbsprior as gp
 from calls import Call
+from gibbsprior.io.readers import read
 
 PROGRAM = [sys.executable, "-m", "gibbsprior"]
 DIM = 32
@@ -37,6 +40,18 @@ def sample(prior, count):
 
 def compare(count):
     return [*PROGRAM, "compare", "ellipsoid.npz", "l1.npz", "--signals", "x.csv", *problem(count)]
+
+
+def read_table(columns):
+    np.savetxt("wide.csv", signals(100, columns), delimiter=",", fmt="%.6f")
+    return partial(read, "wide.csv")
+
+
+def restore(side):
+    blocks = np.kron(np.random.default_rng(0).uniform(0.2, 0.8, (4, 4)), np.ones([side // 4] * 2))
+    noise = 0.02 * np.random.default_rng(1).standard_normal(blocks.shape)
+    tifffile.imwrite("blurred.tif", ndimage.gaussian_filter(blocks, 1.5) + noise)
+    return [*PROGRAM, "sample", "photograph", "blurred.tif", "--blur", "1.5", "--force"]
 
 
 def union_prior(dim):
@@ -81,6 +96,7 @@ ROWS = [
     ("gibbsprior sample, ellipsoid", f"{{}} signals of {DIM}", 2, partial(sample, "ellipsoid")),
     ("gibbsprior sample, ℓ1", f"{{}} signals of {DIM}", 2, partial(sample, "l1")),
     ("gibbsprior compare, those two", f"{{}} signals of {DIM}", 10, compare),
+    ("reading a table", "100 rows of {:,}", 2048, read_table),
     ("save, union of 8", "d = {}", 64, save),
     ("load, union of 8", "d = {}", 64, load),
     ("plot_body, to a file", "{:,} examples", 10_000, plot_body),
@@ -93,6 +109,7 @@ CALLS = [
     Call("from gibbsprior import *", "", python("from gibbsprior import *")),
     Call("gibbsprior --help", "", lambda: [*PROGRAM, "--help"]),
     Call("gibbsprior demo", "", lambda: [*PROGRAM, "demo"]),
+    Call("gibbsprior sample photograph --blur", "64 × 64", partial(restore, 64)),
     *(
         Call(name, words.format(size), partial(prepare, size))
         for name, words, usual, prepare in ROWS

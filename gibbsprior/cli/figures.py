@@ -53,8 +53,8 @@ def residuals(problem: Problem, found: Results) -> tuple[Figure, str]:
     return figure, (
         "The measurements less the fit. Under a right model they show no pattern, and spread no "
         "wider than pure noise; the fit absorbs some noise, so narrower is usual."
-        + f" This is measurement {row + 1}, which fits least well."
-        * (len(ranks) > 1)
+        + " The picture adds up the slices or channels." * (values.squeeze().ndim > 2)
+        + f" This is measurement {row + 1}, which fits least well." * (len(ranks) > 1)
     )
 
 
@@ -109,6 +109,7 @@ def _images(problem: Problem, found: Results, count: int) -> tuple[Figure, str]:
         places = [(*lead, *[slice(None)] * axis, index) for axis, index in enumerate(slices)]
         names = [f"{axis} = {index}" for axis, index in zip("zyx", slices, strict=True)]
         caption += " The three slices are those that vary most, counted from 0."
+    has_dots = bool(0 < found.unmixed.mean() < 0.1)  # More would hide the picture.
     is_shown = problem.is_alike or (measured.ndim == mean.ndim and found.rank == 2)
     ratios = [np.clip(sd[place].shape[0] / sd[place].shape[1], 0.3, 1.5) for place in places]
     figure = Figure((10, sum(ratios) * 8 / (2 + is_shown) + 0.5), layout="constrained")
@@ -123,14 +124,12 @@ def _images(problem: Problem, found: Results, count: int) -> tuple[Figure, str]:
         _show(
             row[-1], sd[place], "uncertainty (sd)", cmap="magma", vmin=0, vmax=sd[place[:1]].max()
         )
-        unmixed = found.unmixed[place].reshape(*sd[place].shape, -1).any(axis=-1)
-        row[-1].plot(*np.nonzero(unmixed)[::-1], ".", color="cyan", ms=2)
+        unmixed = found.unmixed[place].reshape(*sd[place].shape, -1).any(axis=-1) & has_dots
+        row[-1].plot(*np.nonzero(unmixed)[::-1], ".", color="cyan", ms=2, rasterized=True)
         row[0].set_ylabel(name)
     for ax in axes[1:].flat:
         ax.set_title("")
-    return figure, caption + " Cyan dots mark pixels that have not mixed." * bool(
-        found.unmixed.any()
-    )
+    return figure, caption + " Cyan dots mark pixels that have not mixed." * has_dots
 
 
 def _show(ax: Any, image: np.ndarray, title: str, cmap: str, vmin: float, vmax: float) -> None:

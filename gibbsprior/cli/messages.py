@@ -6,8 +6,10 @@ from typing import Any
 
 _TERMS = {
     r"\b(draws|chains|thin|warmup|components|clusters|noise)=": r"--\1 ",
+    r"`unmixed`": "unmixed",
     r"`noise`": "--noise",
     r"UnknownNoise infers it": "without --noise, it is inferred",
+    r"set them to NaN or use RobustNoise": "mask them, or for Gaussian noise add --robust",
     r"RobustNoise": "--robust",
     r"call post\.extend\(result, \d+\)": "run the command again with --resume",
     r"post\.extend\(result\) goes on": "Run the command again with --resume to go on",
@@ -15,6 +17,7 @@ _TERMS = {
     r"pass those rows of y to with_measurements\(\) to finish": "sample those again",
     r"Use Posterior\.summarize\(\), which keeps no draws, or ask": "Ask",
     r"A probably does not describe": "The blur, matrix or angles probably do not describe",
+    r"\. y looks": ". The measurement looks",
     r"\by and A\b": "the measurements and the matrix",
     r"\b(explain|fit|units of) y\b": r"\1 the measurements",
     r"(--\w+) (?=[ ,]|\.( |$))": r"\1",

@@ -21,7 +21,7 @@ class Report:
 
     def __init__(self, title: str) -> None:
         self.title = title
-        self.verdict, self.is_good = "", True
+        self.verdict, self.tone = "", "plain"
         self.blocks: list[tuple[str, Any]] = []
         self.warnings: list[str] = []
 

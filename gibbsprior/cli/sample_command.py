@@ -52,7 +52,7 @@ def run(options: Namespace) -> None:
     misfit = next((note for note, kind in notes.items() if kind is gp.MisfitWarning), None)
     found = results.Results.of(problem, result, level)
     report.verdict = misfit or _no_misfit(found.checks)
-    report.is_good = bool(found.checks) and not misfit
+    report.tone = "bad" if misfit else "plain" if notes else "good"
     report.warnings += [note for note in notes if note != misfit]
     print("The model does not explain the measurements." if misfit else report.verdict, flush=True)
     for note in notes:

@@ -6,13 +6,13 @@ from typing import Any
 from gibbsprior.io.schema import Entry
 
 
-def _record(path: str, names: str, **defaults: Any) -> Entry:
+def _record(path: str, names: str) -> Entry:
     """For a class whose constructor takes its fields."""
 
     def build(**fields: Any) -> Any:
         return pkgutil.resolve_name(f"gibbsprior.{path}")(**fields)
 
-    return Entry(path, names, defaults, build)
+    return Entry(path, names, build=build)
 
 
 def _running(moments: Any, quantiles: Any) -> Any:
@@ -31,7 +31,7 @@ SUMMARY_SCHEMA = {
     "run": _record(
         "inference.run.Run", "sampler chains seed warmup thin joins kept state is_interrupted"
     ),
-    "origin": _record("inference.origin.Origin", "y x lp bounds"),
+    "origin": _record("inference.origin.Origin", "y x lp bounds u"),
     "running.summary": Entry("inference.summary.RunningSummary", "moments quantiles", {}, _running),
     "running.moments": Entry("numerics.running.RunningMoments", "planned sizes origin sums"),
     "running.quantiles": Entry("numerics.running.RunningQuantiles", "median spread counts"),

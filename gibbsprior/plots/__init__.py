@@ -1,14 +1,5 @@
 """Plots. Each draws on ``ax``, or on a new figure, and returns the axes."""
 
-from gibbsprior.plots.comparisons import plot_calibration, plot_comparison
-from gibbsprior.plots.posteriors import plot_band, plot_map
-from gibbsprior.plots.priors import plot_body, plot_gauges
+import lazy_loader
 
-__all__ = [
-    "plot_band",
-    "plot_body",
-    "plot_calibration",
-    "plot_comparison",
-    "plot_gauges",
-    "plot_map",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -67,6 +67,8 @@ def plot_map(
 ) -> Axes:
     """A picture of an image's posterior mean or uncertainty, with a colour bar.
 
+    A last axis of three is colour. Its mean is drawn in colour, and the rest averaged over it.
+
     Args:
         result: What ``Posterior.sample`` or ``Posterior.summarize`` returned.
         what: "mean", "sd", or the "lower" or "upper" end of the intervals (90% for draws).
@@ -82,11 +84,19 @@ def plot_map(
         >>> ax = gp.plots.plot_map(summary, "sd")
     """
     image = pointwise(result, index)[0][one_of("what", what, _MAPS)]
-    _require_rank(image, 2, "plot_map")
+    axes = _signal_axes(result, image.ndim)
+    if is_colour := image.shape[2:] == (3,) and axes[0].name != "stack":
+        axes = axes[:2]
+    else:
+        _require_rank(image, 2, "plot_map")
     ax = axes_or_new(ax)
-    ax.figure.colorbar(ax.imshow(image, cmap=_MAPS[what]), ax=ax, shrink=0.8)
+    if is_colour and what == "mean":
+        ax.imshow((image / (1 if 0.4 < image.max() < 1.5 else image.max())).clip(0, 1))
+    else:
+        shown = ax.imshow(image.mean(axis=2) if is_colour else image, cmap=_MAPS[what])
+        ax.figure.colorbar(shown, ax=ax, shrink=0.8)
     ax.set(title=f"posterior {what}", xticks=[], yticks=[])
-    for axis, drawn in zip(_signal_axes(result, 2), (ax.yaxis, ax.xaxis), strict=True):
+    for axis, drawn in zip(axes, (ax.yaxis, ax.xaxis), strict=True):
         drawn.set_label_text(axis.name or "")
         if axis.kind != "count" and (labels := axis.coordinates) is not None:
             ticks = np.unique(np.linspace(0, len(labels) - 1, 5).round().astype(int))

@@ -89,12 +89,13 @@ def test_counts_stay_counts_under_a_measured_psf(blocks, rng, capsys):
 
 @pytest.mark.parametrize("prior", ["tv", "grey.npz", "colour.npz"])
 def test_colour_stays_colour_and_transparent_pixels_are_filled_in(prior, blocks, rng):
-    truth = blocks[..., None] * [1, 0.6, 0.3]
-    Image.fromarray(np.uint8(255 * truth)).save("x.png")
+    truth = np.dstack([blocks, 1 - blocks, blocks[:, ::-1]])
+    example = truth + 0.01 * rng.standard_normal(truth.shape)
+    Image.fromarray(np.uint8(255 * example)).save("x.png")
     if prior != "tv":
         assert main(f"fit x.png --family tv -o {prior} {'--grey' * ('grey' in prior)}".split()) == 0
     y = np.dstack([truth + 0.02 * rng.standard_normal(truth.shape), np.ones(blocks.shape)])
-    y[5:7, 6:9] = 0
+    y[5:7, 7:10] = 0
     Image.fromarray(np.uint8(255 * y.clip(0, 1) + 0.5)).save("y.png")
     mean = sample(f"{prior} y.png --noise 0.02")
     assert rms(mean - truth) < 0.02
@@ -104,9 +105,10 @@ def test_colour_stays_colour_and_transparent_pixels_are_filled_in(prior, blocks,
 def test_a_stack_is_one_volume_when_asked(blocks, rng, capsys):
     truth = np.stack([blocks[2:12, 2:12]] * 5)
     tifffile.imwrite("y.tif", truth + 0.1 * rng.standard_normal(truth.shape))
-    apart = sample("tv y.tif --noise 0.1")
-    assert "add --volume" in capsys.readouterr().out
-    assert rms(sample("tv y.tif --noise 0.1 --volume") - truth) < 0.9 * rms(apart - truth)
+    for option, shape in [("", truth.shape), ("--volume", (1, *truth.shape))]:
+        assert rms(sample(f"tv y.tif --noise 0.1 {option}") - truth) < 0.1
+        assert np.load("out/summary.npz")["mean"].shape == shape
+        assert ("add --volume" in capsys.readouterr().out) == (not option)
 
 
 @pytest.mark.parametrize("noise", ["--noise 0.05", "--flux 20000"])

@@ -52,3 +52,16 @@ def test_names_stay_text(rng, ax, plot, monkeypatch):
     monkeypatch.setitem(pyplot.rcParams, "svg.fonttype", "none")
     getattr(gp.plots, plot)(table, ax=ax).figure.savefig(svg := io.StringIO(), format="svg")
     assert all(f">{name}</text>" in svg.getvalue() for name in names)
+
+
+@pytest.mark.arviz
+def test_a_colour_image_is_mapped_in_colour_but_a_stack_is_not(rng, ax):
+    y, ball = rng.uniform(0.2, 0.8, (2, 2, 3)), gp.LpBall(12, 2).dilate(0.15)
+    colour = gp.Posterior(gp.GibbsPrior(ball, shape=y.shape), np.eye(12), y, 0.02).summarize()
+    np.testing.assert_array_equal(
+        gp.plots.plot_map(colour, ax=ax).images[0].get_array(), colour.mean
+    )
+    stack = gp.Posterior(gp.GibbsPrior(gp.LpBall(6, 2), shape=(2, 3)), np.eye(6), y, 0.1)
+    for result in (stack.summarize(), stack.sample(10)):
+        with pytest.raises(ValueError, match="index="):
+            gp.plots.plot_map(result, ax=ax)
