@@ -10,7 +10,7 @@ MODULES = (gp, gp.operators, gp.geometry, gp.guarantees, gp.sources, gp.plots)
 # Users receive these, and do not call them.
 RESULTS = {
     *("Estimate", "Verdict", "Summary", "Reweighted", "FitReport", "ProjectionReport", "TVBound"),
-    *("BodyClass", "GeneralizationBound", "ConvergenceWarning", "SamplingWarning"),
+    *("BodyClass", "GeneralizationBound", "ConvergenceWarning", "MisfitWarning", "SamplingWarning"),
 }
 CALLS = {
     f"{module.__name__}.{name}": getattr(module, name)

@@ -89,11 +89,11 @@ class PriorTerm(eqx.Module):
     @property
     def usual_gauges(self) -> tuple[float, float]:
         """Hook: the range that the gauges of real signals are expected in."""
-        return -np.inf, np.inf
+        return 0.0, np.inf
 
     def sizes(self, draws: Draws) -> np.ndarray:
-        """Hook: the gauges of posterior draws that ``usual_gauges`` is about."""
-        return draws["gauge"]
+        """Hook: the gauges of posterior draws that ``usual_gauges`` is about. Ones pass."""
+        return np.ones(draws["x"].shape[:-1])
 
     @property
     def is_learned(self) -> bool:
@@ -138,6 +138,9 @@ class GibbsTerm(PriorTerm):
     @property
     def usual_gauges(self) -> tuple[float, float]:
         return super().usual_gauges if self.gauge_range is None else tuple(self.gauge_range)
+
+    def sizes(self, draws: Draws) -> np.ndarray:
+        return draws["gauge"]
 
     @property
     def expects_smoothness(self) -> bool:
