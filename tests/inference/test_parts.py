@@ -1,8 +1,10 @@
 """Unions and mixtures whose parts are thin and unequal, under bounds and every kind of noise."""
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
+from numpyro.infer import MCMC
 from posterior_checks import assert_chain_mean, assert_chains_agree
 from scipy import special, stats
 from tolerances import assert_within_errors
@@ -142,3 +144,27 @@ def test_the_mass_of_an_orthant_in_a_hundred_dimensions():
     mass = gp.Posterior(prior, np.ones((1, 100)), [np.nan], 1.0, bounds=(0, None)).log_mass()
     assert mass.stderr < 0.05
     assert_within_errors(mass.value, -np.log(101), mass.stderr)
+
+
+def test_a_far_bound_keeps_the_mode_of_clusters_with_random_scales(rng):
+    parts = [
+        gp.GibbsPrior(gp.LpBall(20, 2).dilate(size), center, scale=SCALE)
+        for size, center in [(0.05, 1.0), (0.3, 0.0)]
+    ]
+    y = [[1], [0]] + np.array([[0.35], [1]]) * rng.normal(size=(2, 20))
+    plain, bounded = (
+        gp.Posterior(gp.GibbsMixture(parts), 1.0, y, 0.2, bounds=bounds).map()
+        for bounds in (None, (-99, None))
+    )
+    # The plain route averages the scale over 1,000 draws, which leaves it about 1% uncertain.
+    np.testing.assert_allclose(bounded - y, plain - y, rtol=0.04)
+
+
+def test_the_kernel_runs_in_numpyro_mcmc(rng):
+    body, signal = smooth_or_rough(8, rng)
+    problem = gp.GibbsPrior(body), np.eye(8)[::2], signal[::2], 0.03
+    kernel = gp.Posterior(*problem, bounds=(-99, None)).kernel()
+    mcmc = MCMC(kernel, num_warmup=100, num_samples=1500, progress_bar=False)
+    mcmc.run(jax.random.key(0))
+    x = np.asarray(mcmc.get_samples(True)["x"], float)
+    assert_chains_agree(gp.Posterior(*problem).draws(), x)

@@ -136,7 +136,7 @@ class Parts(eqx.Module):
         """The Gaussian with the sites of the nearest anchor."""
         part, (u, *_), dim = place.part, place.point, len(self.walls.lower)
         anchor = ((data["anchors"][part] - place.point) ** 2).sum(axis=1).argmin()
-        order, own = data["orders"][part, anchor], data["sites"][part, anchor]
+        order, own = jnp.asarray(data["orders"])[part, anchor], data["sites"][part, anchor]
         fixed = data["measured"][part] * jnp.stack([jnp.exp(-place.log_level), 1])[:, None]
         precisions, places = jnp.concatenate([fixed, own], axis=1)
         forward = data["slopes"][part] if self.forward is None else self.forward
