@@ -33,6 +33,7 @@ nav:
   - glossary.md
   - From examples to error bars:
       - fitting.md
+      - examples.md
       - labels.md
       - posterior.md
       - noise.md

@@ -16,19 +16,22 @@ rows, seen = training.reshape(-1, 64), np.broadcast_to(np.arange(8)[:, None] < 4
 A, union = gp.operators.Mask(seen), f"union of {size}"
 
 priors = {
-    "Gaussian": validated_mixture(rows, 1, floors),
-    f"mixture of {size} Gaussians": validated_mixture(rows, size, floors),
+    "Gaussian": validated_mixture(rows, [1], floors),
+    f"mixture of {size} Gaussians": validated_mixture(rows, [size], floors),
     "ellipsoid": gp.fit(training, "ellipsoid", scale="fixed"),
     union: gp.fit(training, "union", components=size, scale="fixed"),
+    f"{size} clusters": gp.fit(training, clusters=size),
 }
 if not options.quick:
-    priors[f"{union}, random scale"] = gp.fit(training, "union", components=size, scale="random")
+    tuned = validated_mixture(rows, [2, 4, 8, 16, 32], floors)
+    priors[f"tuned mixture ({tuned.n_components} Gaussians)"] = tuned
+    priors['clusters="auto"'] = gp.fit(training, clusters="auto")
 results = gp.compare(priors, A, held_out, noise, draws=draws, chains=2, modes=False)
 print_table(f"{len(held_out)} held-out digits", results, psnr=True)
 
 truths = held_out[:10]
 y = A(truths) + noise * np.random.default_rng(0).standard_normal((10, seen.sum()))
-x = gp.Posterior(priors[union], A, y, noise).draws(2 * draws)
+x = gp.Posterior(priors[f"{size} clusters"], A, y, noise).draws(2 * draws)
 pictures = {
     "truth": truths,
     "seen": np.where(seen, truths, np.nan),

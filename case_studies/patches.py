@@ -28,6 +28,8 @@ for name, family in list(families.items())[-1 if options.quick else 0 :]:
     priors[f"{name}, random scale"] = gp.fit(training, center=None, scale="random", **family)
 priors["ellipsoid, random scale"] = gp.fit(training, "ellipsoid", center=None, scale="random")
 
+clusters = {f"{size} clusters": gp.fit(training, clusters=size), mixture: priors[mixture]}
+
 pixels = datasets.without_mean(np.eye(side**2).reshape(-1, side, side))
 tasks = {
     "Denoising": (np.eye(dim), 25 / 255),
@@ -45,4 +47,6 @@ for axes, (task, (A, noise)) in zip(figure.subplots(3, 2), tasks.items(), strict
     results[task, "leaders"] = table
     print_table(f"{task}, {many} patches", table, psnr=True)
     gp.plots.plot_calibration(table, ax=axes[1])
+    results[task, "clusters"] = table = gp.compare(clusters, A, unseen, noise, **run)
+    print_table(f"{task}, {many} patches", table, psnr=True)
 figure.savefig(options.out / "patches.png")

@@ -1,30 +1,24 @@
 """The ordinary priors that the comparisons share, and their printed table."""
 
-import jax
+from itertools import product
+
 import numpy as np
-import numpyro.distributions as dist
 from sklearn.mixture import GaussianMixture
 
 
-@jax.enable_x64(True)
-def gaussian_mixture(rows, components, floor=1e-6, tolerance=1e-2):
+def gaussian_mixture(rows, components, floor=1e-6):
     """Fitted by EM, with ``floor`` added to each variance. One component gives a Gaussian."""
-    model = GaussianMixture(components, reg_covar=floor, tol=tolerance, random_state=0).fit(rows)
-    if components == 1:
-        return dist.MultivariateNormal(model.means_[0], model.covariances_[0])
-    parts = dist.MultivariateNormal(model.means_, model.covariances_)
-    return dist.MixtureSameFamily(dist.Categorical(model.weights_), parts)
+    return GaussianMixture(components, reg_covar=floor, tol=1e-2, random_state=0).fit(rows)
 
 
-def validated_mixture(rows, components, floors):
-    """The mixture whose floor gives the last fifth of the rows the highest likelihood."""
+def validated_mixture(rows, sizes, floors):
+    """The mixture whose size and floor give the last fifth of the rows the highest likelihood."""
     training, held_out = np.split(rows, [len(rows) * 4 // 5])
 
-    def score(floor):
-        model = GaussianMixture(components, reg_covar=floor, tol=1e-2, random_state=0)
-        return model.fit(training).score(held_out)
+    def score(choice):
+        return gaussian_mixture(training, *choice).score(held_out)
 
-    return gaussian_mixture(rows, components, max(floors, key=score))
+    return gaussian_mixture(rows, *max(product(sizes, floors), key=score))
 
 
 def print_table(title, table, psnr=False):

@@ -15,12 +15,21 @@ priors = {"ellipsoid": gp.fit(data.training, "ellipsoid", scale="fixed")}
 priors["Gaussian"] = gaussian_mixture(data.training, 1, floor=1e-9)
 if not options.quick:
     priors["ellipsoid, random scale"] = gp.fit(data.training, "ellipsoid", scale="random")
-    priors["union of 2, random scale"] = gp.fit(
-        data.training, "union", components=2, scale="random"
-    )
-priors["mixture of 2 Gaussians"] = validated_mixture(data.training, 2, floors)
+priors["mixture of 2 Gaussians"] = validated_mixture(data.training, [2], floors)
+priors['clusters="auto"'] = gp.fit(data.training, clusters="auto")
 results = gp.compare(priors, data.camera, data.chart, noise, draws=1000, modes=False)
 print_table("The 24 patches of the chart", results)
+
+if not options.quick:
+    rough = data.training + 0.03 * np.random.default_rng(0).standard_normal(data.training.shape)
+    learned = {
+        "clean examples": priors["ellipsoid, random scale"],
+        "noisy examples, noise=0.03": gp.fit(rough, "ellipsoid", noise=0.03),
+        "noisy examples taken as clean": gp.fit(rough, "ellipsoid"),
+    }
+    table = gp.compare(learned, np.eye(81)[::5], data.chart, 0.01, draws=1000, modes=False)
+    print_table("From every fifth wavelength", table)
+    print(table.width.round(3))
 
 figure = Figure((11, 3.2), dpi=90, layout="constrained")
 band, calibration, ranking = figure.subplots(1, 3, width_ratios=[3, 3, 2])

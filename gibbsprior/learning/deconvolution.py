@@ -28,6 +28,7 @@ from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.priors.mixture import GibbsMixture
 
 _FEWEST_EXAMPLES = 5
+_AMPLE = 5  # Examples for each dimension.
 _LONG = 16  # The fewest entries in which smoothness is looked for.
 _DRAWS_PER_AXIS, _MOST_DRAWS = 60, 30_000
 
@@ -97,7 +98,9 @@ def fit_measured(measured: Measured, request: Request, bar: tqdm) -> Any:
             report = replace(report, family="mixture", components=len(parts))
             mixture = GibbsMixture(parts, clusters.weights[order], report=report)
             return _union(mixture, measured, request, bar) if family == "union" else mixture
-    part = _with_best_scale(seen, fitted) if request.is_scale_auto else fitted.part
+    # With few examples, a random scale also stands for what is not known of the shape.
+    may_fix = request.is_scale_auto and len(measured.values) >= _AMPLE * space.dim
+    part = _with_best_scale(seen, fitted) if may_fix else fitted.part
     return _prior(measured, seen, part, report)
 
 
