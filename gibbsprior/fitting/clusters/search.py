@@ -37,6 +37,7 @@ SIZES = (2, 3, 4, 6, 8, 16, 32, 64)
 """The numbers of clusters that "auto" tries in turn."""
 
 _FEWEST_IN_A_CLUSTER = 6
+_READABLE = 8
 _MOST_ENTRIES = 2**24
 _MOST_SHRINKAGE, _MOST_PULL = 3.0, 3000.0
 _STRIDE = 3.0
@@ -196,6 +197,9 @@ class _Search:
             return chosen
         averages = [_average(trials[first : first + 3]) for first in range(1, len(trials) - 2)]
         trials.append(max(averages, key=self.merit))
+        # A few clusters can be read, so they yield only to a clear gain. Many cannot.
+        if chosen.size > _READABLE:
+            return chosen if self._beats(chosen, trials[-1], 3) else trials[-1]
         return trials[-1] if self._beats(trials[-1], best, 3) else chosen
 
     def refit(self, settings: Settings, start: EllipsoidMixture) -> tuple[EllipsoidMixture, int]:
