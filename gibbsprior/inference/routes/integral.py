@@ -39,8 +39,9 @@ _CHAINS, _WARMUP = 4, 400
 def general_integral(
     target: Target, y: np.ndarray, rng: np.random.Generator, build: KernelBuilder | None = None
 ) -> Estimate:
-    """``build`` gives the sampler that finds an unknown noise level, which annealing can miss."""
+    """``build`` gives the sampler that finds a noise level or outliers, which annealing misses."""
     is_unsure = target.data.level.is_random and target.data.half_count > _FEW_MEASUREMENTS / 2
+    is_unsure = is_unsure or target.data.has_traps
     if build is None or not is_unsure or target.prior.convexity().holds is False:
         return each_row(_row_integral, target, y, rng)
     return each_row(partial(integral_near_draws, build), target, y, rng)
@@ -155,7 +156,8 @@ def whitened_integral(
 
     def refit(z: np.ndarray, logs: np.ndarray) -> StudentT | None:
         # A proposal may travel from a start that it does not overlap only if there is one mode.
-        may_move = covering == 1 or effective_size(logs) >= max(100, 6 * dim)
+        is_single = covering == 1 and density.target.data.noise.is_log_concave
+        may_move = is_single or effective_size(logs) >= max(100, 6 * dim)
         return StudentT.fitted(z, logs) if may_move else None
 
     for run in range(_MOST_RUNS):

@@ -33,7 +33,7 @@ class Fits(NamedTuple):
 
 def rough_fits(target: Target, y: np.ndarray, count: int, rng: np.random.Generator) -> Fits:
     """By steepest descent in x, which stops before it fits the noise. It forms no matrix."""
-    rows = _rows(target, y, count, rng)
+    rows = _rows(target, y, np.geomspace(0.03, 1, count), rng)
     means, roots = map_rows(_Descent(target, np.asarray(target.prior.typical_size())), rows, 1)
     return Fits(_possible(target, y, means), roots)
 
@@ -42,7 +42,7 @@ def dense_fits(target: Target, y: np.ndarray, count: int, rng: np.random.Generat
     """By Gauss–Newton steps under an ellipsoid. Copies of the likely fits replace the others."""
     whitener = np.linalg.inv(target.prior.rounding())
     pilot = _Newton(target, whitener, rng.standard_normal((target.dim, _PROBES)))
-    means, roots, energies = map_rows(pilot, _rows(target, y, count, rng), 1)
+    means, roots, energies = map_rows(pilot, _rows(target, y, np.geomspace(0.1, 5, count), rng), 1)
     energies = np.where(np.isfinite(roots).all(axis=(2, 3)), energies, np.nan)
     if not np.isfinite(energies).any(axis=0).all():
         raise FloatingPointError(
@@ -54,15 +54,20 @@ def dense_fits(target: Target, y: np.ndarray, count: int, rng: np.random.Generat
     return Fits(*(values[chosen, np.arange(len(y))] for values in (means, roots)))
 
 
-def _rows(target: Target, y: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """For each start and each y: w, and the weights and values of the noise's stand-in."""
-    data, lead = target.data, (count, len(y))
+def _rows(target: Target, y: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each start and each y: w, and the weights and values of the noise's stand-in.
+
+    The starts have these ``sizes``, relative to the prior's own.
+    """
+    data, count, lead = target.data, len(sizes), (len(sizes), len(y))
     assert isinstance(data, Parametric)
-    x = np.zeros((*lead, target.dim))
+    x = target.center + np.zeros((*lead, 1))
     if not data.is_affine:
-        sizes = target.prior.typical_size() * 10 ** rng.uniform(-1.5, 0, (*lead, 1))
-        x = sizes * (rng.standard_normal((*lead, 1)) + rng.standard_normal(x.shape)) / 2
-    x = target.box.mirror(target.center + x)
+        x = (rng.standard_normal((*lead, 1)) + rng.standard_normal(x.shape)) / 2
+        x = target.center + target.prior.typical_size() * sizes[:, None, None] * x
+        # Many responses are blind to a sign, so some starts are the negatives of others.
+        x[1::4] = -x[::4][: len(x[1::4])]
+    x = target.box.mirror(x)
     u = data.draw_parameters(rng, count * len(y)).reshape(*lead, -1).clip(-1.5, 1.5)
     if data.tangent is not None and not data.is_affine:
         is_defined = np.isfinite(data.predict_rows(x, u)).all(axis=-1, keepdims=True)
