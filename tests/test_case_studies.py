@@ -53,7 +53,9 @@ def test_spectra(results):
     assert_within_errors(rows.crps, [0.0381, 0.0421, 0.0422], rows.crps_diff_se.max())
     assert_within_errors(rows.rmse, [0.092, 0.097, 0.100], rows.rmse_diff_se.max())
     assert_within_errors(rows.coverage, [0.952, 0.952, 0.948], rows.coverage_se)
-    assert_beats(results, "mixture of 2 Gaussians", "ellipsoid")
+    assert_beats(results, 'clusters="auto"', "ellipsoid")
+    assert results.crps_diff['clusters="auto"'] <= results.crps_diff_se['clusters="auto"']
+    assert_intervals_hold(results, 'clusters="auto"')
     assert results.log_likelihood["ellipsoid"] > 100
     assert results.log_likelihood["Gaussian"] < -1000
 
@@ -70,7 +72,9 @@ def test_fermentation(results):
 
 def test_digits(results):
     mixture, union = "mixture of 8 Gaussians", "union of 8"
+    assert_beats(results, "8 clusters", mixture)
     assert_beats(results, mixture, union)
+    assert_intervals_hold(results, "8 clusters")
     assert_intervals_hold(results, union)
     for single, crps in {"ellipsoid": 0.0648, "Gaussian": 0.0648}.items():
         assert_beats(results, union, single)
@@ -82,6 +86,7 @@ def test_patches(results):
     for task in ("Denoising", "Inpainting", "Compressed sensing"):
         leaders, everything = results[task, "leaders"], results[task, "every prior"]
         assert_beats(leaders, union, mixture)
+        assert_beats(results[task, "clusters"], "4 clusters", mixture)
         assert_beats(leaders, mixture, "Gaussian")
         assert_within_errors(leaders.coverage[union], 0.91, leaders.coverage_se[union])
         assert leaders.coverage[mixture] < leaders.coverage[union]
