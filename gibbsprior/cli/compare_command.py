@@ -137,7 +137,7 @@ def _measurement(
         values = instrument.each_value(*arguments)
         return values[mask] if np.ndim(values) else values
 
-    operator = gp.operators.Mask(mask)
+    operator: Any = gp.operators.Mask(mask)
     if options.blur or options.matrix or options.angles:
         operator = operator.after(instrument.operator)
     return operator, noise.read_noise(options, each_kept, None)

@@ -37,6 +37,7 @@ def run(options: Namespace) -> None:
             scale=options.scale,
             components=options.components,
             clusters=options.clusters,
+            noise=options.noise,
             channel_axis=-1 if has_channels else None,
             seed=options.seed,
         )

@@ -95,7 +95,7 @@ def read_blur(argument: str | None) -> Blur:
 
 def blurs_a_volume(blur: Blur) -> bool:
     """Whether the blur has three axes."""
-    return (len(blur) if isinstance(blur, tuple) else np.ndim(blur)) == 3
+    return blur is not None and (len(blur) if isinstance(blur, tuple) else blur.ndim) == 3
 
 
 def read_angles(argument: str) -> np.ndarray:
@@ -113,7 +113,7 @@ def read_instrument(
     options: Namespace, space: SignalSpace, blur: Blur, angles: Any, signal: Order, own: Order
 ) -> Instrument:
     """The instrument for signals of this space, with named entries put in the two orders."""
-    steps, matrix, axis = [], None, space.channel_axis
+    steps, matrix, axis = list[Operator](), None, space.channel_axis
     if blur is not None:
         kernel = _kernel(blur, len(space.grid))
         steps += [

@@ -17,9 +17,9 @@ _TERMS = {
     r"pass those rows of y to with_measurements\(\) to finish": "sample those again",
     r"Use Posterior\.summarize\(\), which keeps no draws, or ask": "Ask",
     r"A probably does not describe": "The blur, matrix or angles probably do not describe",
-    r"\. y looks": ". The measurement looks",
-    r"\by and A\b": "the measurements and the matrix",
-    r"\b(explain|fit|units of) y\b": r"\1 the measurements",
+    r"\b(and|check) A\b(?![.:]\w)": r"\1 the instrument",
+    r"\. y ": ". The measurement ",
+    r"\b(explain|fit|of|that) y\b(?![.:/-]\w)": r"\1 the measurement",
     r"(--\w+) (?=[ ,]|\.( |$))": r"\1",
 }
 

@@ -71,7 +71,7 @@ def build_parser() -> argparse.ArgumentParser:
         default="auto",
         help="random: the examples' contrast varies (default: auto)",
     )
-    fit.set_defaults(noise=None)
+    add("--noise", type=float, metavar="SD", help="the examples' noise; they may then have gaps")
     _add_signals(fit)
     _add_output(fit, "file for the prior (default: prior.npz); its report goes beside it")
 

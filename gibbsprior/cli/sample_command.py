@@ -54,7 +54,7 @@ def run(options: Namespace) -> None:
     report.verdict = misfit or _no_misfit(found.checks)
     report.tone = "bad" if misfit else "plain" if notes else "good"
     report.warnings += [note for note in notes if note != misfit]
-    print("The model does not explain the measurements." if misfit else report.verdict, flush=True)
+    print("The model does not explain the measurement." if misfit else report.verdict, flush=True)
     for note in notes:
         show_warning(note)
     for name, value in (found.facts | found.diagnostics).items():

@@ -51,14 +51,14 @@ def _arrays_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif value.dtype == object:
         cells = enumerate(value.ravel("F"), 1)
         inner = dict(pair for place, cell in cells for pair in _arrays_in(f"{name}.{place}", cell))
-        items = [inner.get(f"{name}.{place + 1}") for place in range(value.size)]
+        items: list[Any] = [inner.get(f"{name}.{place + 1}") for place in range(value.size)]
         if all(isinstance(a, np.ndarray) for a in items) and len({np.shape(a) for a in items}) == 1:
             yield name, np.stack([np.squeeze(a) for a in items])
         yield from inner.items()
 
 
 def _choose(path: Path, arrays: Mapping[str, Any], variable: str | None, remark: str) -> str:
-    if variable in arrays:
+    if variable is not None and variable in arrays:
         return variable
     inside = [name for name in arrays if variable is None or name.startswith(f"{variable}.")]
     names = [name for name in inside or arrays if name.rpartition(".")[0] not in arrays or not name]

@@ -43,9 +43,9 @@ def read_table(path: Path, options: Options, has_gaps: bool) -> tuple[np.ndarray
     header, rows = header[span], rows[:, span]
     is_label = _find_labels(header, rows, options)
     labels, rows = rows[:, is_label], rows[:, ~is_label]
-    if separator == "," and rows.shape[1] == 2 * max(np.count_nonzero(above["text"][-1:]), 1):
-        is_split = len(rows) > 1 and _are(rf"-?\d+(e[-+]?\d+)?|{_GROUPED}", rows).all()
-        is_split &= not labels.size and "decimal-point" not in options
+    are_pairs = rows.shape[1] == 2 * (np.count_nonzero(above["text"][-1:]) or 1) and len(rows) > 1
+    if are_pairs and separator == "," and not labels.size and "decimal-point" not in options:
+        is_split = _are(rf"-?\d+(e[-+]?\d+)?|{_GROUPED}", rows).all()
         problem = "may go on after a decimal comma. Write FILE:decimal-comma if so, or else FILE:"
         _refuse(rows, is_split, problem + "decimal-point.")
     values = _numbers(rows, separator, options)
@@ -163,7 +163,7 @@ def _find_header(above: Cells, rows: Cells, options: Options) -> tuple[np.ndarra
 
 def _find_labels(header: np.ndarray, rows: Cells, options: Options) -> np.ndarray:
     """Which columns hold labels: those of text alone, and those that the user names."""
-    is_label = (rows["kind"] >= _KEY).any(axis=0)
+    is_label: Any = (rows["kind"] >= _KEY).any(axis=0)
     is_label &= ~np.isin(rows["kind"], (_FIGURE, _QUANTITY)).any(axis=0)
     is_label[1:] &= len(rows) > 1
     is_label[: int(options.get("labels", 0) or "labels" in options)] = True
@@ -200,7 +200,7 @@ def _numbers(rows: Cells, separator: str, options: Options) -> np.ndarray:
         except ValueError:
             return None
 
-    values = np.frompyfunc(parse, 1, 1)(texts)
+    values: Any = np.frompyfunc(parse, 1, 1)(texts)
     advice = f"To skip the first N columns, write FILE:labels=N. {_LINES}"
     _refuse(rows, values == None, f"is not a plain number such as -1234{mark}5. {advice}")  # noqa: E711
     return values.astype(float)

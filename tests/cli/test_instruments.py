@@ -164,6 +164,17 @@ def test_clusters_are_fitted_and_sampled(rng):
     np.testing.assert_allclose(sample("prior.npz y.csv --noise 0.1", ""), 5, atol=0.3)
 
 
+def test_the_examples_noise_is_left_out_of_the_prior(rng):
+    examples = np.c_[rng.standard_normal(400), np.zeros(400)] + 0.3 * rng.standard_normal((400, 2))
+    examples[::7, 0] = np.nan
+    pd.DataFrame(examples, columns=["a", "b"]).to_csv("x.csv", index=False)
+    assert main(["fit", "x.csv", "--family", "ellipsoid"]) == 1
+    assert main(["fit", "x.csv", "--family", "ellipsoid", "--noise", "0.3"]) == 0
+    Path("y.csv").write_text("a,b\n0.5,\n")
+    sample("prior.npz y.csv --noise 0.1", "")
+    assert pd.read_csv("out/summary.csv")["sd"][1] < 0.2
+
+
 def test_with_no_count_a_run_stops_once_it_has_mixed(rng, capsys):
     np.save("y.npy", np.repeat([0, 1], 6) + 0.1 * rng.standard_normal(12))
     sample("tv y.npy --noise 0.1", "")
