@@ -27,7 +27,7 @@ def run(options: Namespace) -> None:
     y = data.chart @ data.camera.T + NOISE * rng.standard_normal((len(data.chart), 3))
     _say("Recovering reflectance spectra (81 wavelengths) from a camera's 3 values", CREDIT)
 
-    prior = fit(data.training, "ellipsoid", seed=options.seed)
+    prior = fit(data.training, "ellipsoid", scale="fixed", seed=options.seed)
     _say("Prior", prior.report)
 
     posterior = Posterior(prior, data.camera, y, NOISE)

@@ -155,7 +155,11 @@ def test_a_files_labels_reach_the_results_as_text(files):
 
 
 @pytest.mark.parametrize("kept", [2**25, 0])
-def test_an_interrupted_run_is_resumed(kept, monkeypatch, capsys):
+def test_an_interrupted_run_is_resumed(kept, monkeypatch, capsys, request):
+    # A job in the background starts with Ctrl-C ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+
     def interrupted(draws, *arguments):
         signal.raise_signal(signal.SIGINT)
         return completed(draws, *arguments)
