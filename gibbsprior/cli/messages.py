@@ -6,6 +6,7 @@ from typing import Any
 
 _TERMS = {
     r"\b(draws|chains|thin|warmup|components|clusters|noise)=": r"--\1 ",
+    r"gain, offset and read_noise": "--gain, --offset and --read-noise",
     r"`unmixed`": "unmixed",
     r"`noise`": "--noise",
     r"UnknownNoise infers it": "without --noise, it is inferred",

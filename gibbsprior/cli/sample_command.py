@@ -103,6 +103,10 @@ def _earlier(folder: Path) -> Any:
 def _resumed(posterior: Any, earlier: Any, total: int | None) -> Any:
     """The run with ``total`` draws in each chain, or else with twice as many as it has."""
     done = results.draws_in(earlier)
+    if not isinstance(earlier, gp.Summary) and earlier.posterior["x"][0, 0].isnull().any():
+        raise ValueError(
+            "That run left some measurements out, and cannot go on. Sample those again."
+        )
     if total is not None and total <= done:
         raise ValueError(f"That run has {done} draws already. Raise --draws, or leave it out.")
     return posterior.extend(earlier, max(done, _FIRST_DRAWS) if total is None else total - done)

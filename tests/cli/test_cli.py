@@ -154,22 +154,37 @@ def test_a_files_labels_reach_the_results_as_text(files):
     assert set(names) <= set(ElementTree.fromstring(picture).itertext())
 
 
-@pytest.mark.parametrize("kept", [2**25, 0])
-def test_an_interrupted_run_is_resumed(kept, monkeypatch, capsys, request):
-    # A job in the background starts with Ctrl-C ignored.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+def interrupt(command):
+    """Run a command, with Ctrl-C pressed as its first draws arrive."""
 
-    def interrupted(draws, *arguments):
+    def pressing(*arguments):
+        patch.setattr(run, "_completed", completed)
         signal.raise_signal(signal.SIGINT)
-        return completed(draws, *arguments)
+        return completed(*arguments)
 
-    completed, command = run._completed, [*SAMPLE.split(), "--draws", "1000"]
-    monkeypatch.setattr(sample_command, "KEPT_ENTRIES", kept)
-    with monkeypatch.context() as patch:
-        patch.setattr(run, "_completed", interrupted)
+    # A job in the background starts with Ctrl-C ignored.
+    completed, handler = run._completed, signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(run, "_completed", pressing)
         patch.setattr(run, "BLOCK_ENTRIES", 4800)
-        assert main(command) == 130
+        status = main(command)
+    signal.signal(signal.SIGINT, handler)
+    assert status == 130
+
+
+def test_an_interrupted_stack_keeps_its_finished_rows(rng, capsys):
+    np.save("y.npy", rng.standard_normal((300, 4)))
+    command = ["sample", "ball.npz", "y.npy", "--noise", "1", "--draws", "10"]
+    interrupt(command)
+    assert pd.read_csv("gibbsprior-sample/summary.csv")["mean"].isna().mean() == 0.5
+    assert main([*command, "--resume", "gibbsprior-sample"]) == 1
+    assert "left some measurements out" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kept", [2**25, 0])
+def test_an_interrupted_run_is_resumed(kept, monkeypatch, capsys):
+    monkeypatch.setattr(sample_command, "KEPT_ENTRIES", kept)
+    interrupt(command := [*SAMPLE.split(), "--draws", "1000"])
     assert "Interrupted after 100 draws" in capsys.readouterr().err
     assert main([*command, "--noise=0.2", "--resume", "gibbsprior-sample"]) == 1
     assert "another posterior" in capsys.readouterr().err
