@@ -1,186 +1,171 @@
-"""The image families on photographs that they were not trained on, beside a tuned TV MAP."""
+"""The trained "photograph" prior on Set12, beside the best mode under total variation."""
 
 import argparse
 import sys
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from pages import hardware, table
+from pages import table
+from PIL import Image
 from scipy import fft, optimize
-from skimage import color, data
-from sklearn.datasets import load_sample_image
 
 import gibbsprior as gp
 
-ROOT = Path(__file__).parents[1]
-sys.path.insert(0, str(ROOT / "case_studies"))
-import datasets  # noqa: E402
 
-COMPARED = ("tv", "filters")
-FAMILIES = (*COMPARED, "wavelet", "stationary")
-# The width of the blur, and the noise.
-TASKS = {"denoise 0.04": (0, 0.04), "denoise 0.1": (0, 0.1), "deblur": (1.5, 0.02)}
-BASELINE = "TV MAP, tuned weight"
+class Task(NamedTuple):
+    side: int | None  # Of the central crop; None is the whole image.
+    noise: float
+    blur: float = 0
+    missing: float = 0
 
-PAGE = """# Image priors on unseen photographs
+
+CROPS = {
+    "Denoising, 25/255, 96² crops": Task(96, 25 / 255),
+    "Deblurring, 1.5 pixels, noise 0.02, 48² crops": Task(48, 0.02, blur=1.5),
+    "Inpainting 70%, noise 0.02, 48² crops": Task(48, 0.02, missing=0.7),
+}
+WHOLE = {f"Denoising, {level}/255, whole images": Task(None, level / 255) for level in (15, 25, 50)}
+HEADER = ["Task", "TV mode", "Mean of the draws", "Posterior mean", "Gain", "Coverage", "On edges"]
+
+PAGE = """# The photograph prior on Set12
 
 ```sh
-python benchmarks/image_priors.py
+python benchmarks/image_priors.py SET12 --draws {draws}{whole}
 ```
 
-Hardware: {hardware}
+`SET12` is a folder of the twelve standard grey test images, from github.com/cszn/DnCNN. The prior
+was not trained on them. `--whole` adds denoising of the whole images at 15, 25 and 50 out of 255.
 
-Each prior is fitted to {count} crops of {side}×{side} from eight of scikit-image's photographs.
-It then restores the central crop of seven others: {names}. The tasks are denoising at two levels,
-and a periodic Gaussian blur of 1.5 pixels with noise of 0.02. The baseline is the mode under
-anisotropic total variation, with the weight that gives the best PSNR on training crops for that
-task. No other row is tuned.
+{results}
 
-## Mean PSNR of the posterior mean, dB
-
-{means}
-
-Each posterior mean averages {draws} draws. Monte Carlo error lowers a row's PSNR by
-about {loss:.2f} dB at most.
-
-## Gain of "filters", dB
-
-The standard errors are over the photographs.
-
-{gains}
-
-## Each photograph
-
-{details}
+- The first three columns of figures are PSNR in dB, averaged over the images.
+- **TV mode** is the mode under isotropic total variation, with the one weight for each task that
+  does best on the truth. The prior of `image_prior` is not tuned: it infers its scale.
+- **Mean of the draws** averages two chains of {draws} sweeps of the exact sampler, after {warmup} of
+  warm-up. That is far shorter than a default run, so it has a visible Monte Carlo error.
+- **Posterior mean** removes that error, by taking the product of the two chains' errors in place
+  of a square. A default run comes close to it. **Gain** is its lead over the TV mode, with a standard
+  error over the images.
+- **Coverage** is the share of pixels inside their 90% interval, and **on edges** that of the tenth with
+  the steepest true gradient. Intervals from so few draws are a little too narrow.
 """
 
 
-def unseen_crops(side):
-    colored = {
-        "motorcycle": data.stereo_motorcycle()[0],
-        "china": load_sample_image("china.jpg"),
-        "flower": load_sample_image("flower.jpg"),
-    }
-    images = {name: datasets.photograph(name) for name in datasets.UNSEEN}
-    images |= {name: color.rgb2gray(image) for name, image in colored.items()}
-    return {
-        name: image[tuple(slice((n - side) // 2, (n + side) // 2) for n in image.shape)]
-        for name, image in images.items()
-    }
+def central(image, side):
+    return image[*(slice((n - side) // 2, (n + side) // 2) for n in image.shape)] if side else image
 
 
-def psnr(estimates, truths):
-    return -10 * np.log10(((estimates - truths) ** 2).mean(axis=(1, 2)))
+def measure(truth, task, rng):
+    """The operator and the measurement."""
+    if task.blur:
+        A = gp.operators.Convolution(gp.operators.gaussian_kernel(task.blur), truth.shape)
+    elif task.missing:
+        A = gp.operators.Mask(rng.random(truth.shape) > task.missing)
+    else:
+        return 1.0, truth + task.noise * rng.standard_normal(truth.shape)
+    return A, A(truth) + task.noise * rng.standard_normal(A.output_shape)
 
 
-def measured(truths, task):
-    """The operator, the measurements and the noise level."""
-    blur, noise = TASKS[task]
-    kernel = gp.operators.gaussian_kernel(blur) if blur else [[1.0]]
-    A = gp.operators.Convolution(kernel, truths.shape[1:], "periodic")
-    y = A(truths) + noise * np.random.default_rng(0).standard_normal(truths.shape)
-    return A, y, noise
+def normal_equations(A, y, task, shape):
+    """Aᵀy, and the diagonal of AᵀA: over cosines for a blur, and otherwise over pixels."""
+    if not (task.blur or task.missing):
+        return y, 1.0
+
+    def adjoint(values):
+        return np.reshape(A.adjoint_rows(values.ravel()), shape)
+
+    if task.missing:
+        return adjoint(y), adjoint(np.ones_like(y))
+    return adjoint(y), fft.dctn(A(fft.idctn(np.ones(shape)))) ** 2
 
 
-def total_variation_modes(A, y, noise, weight, steps=300):
-    """Chambolle and Pock's iteration on the whole stack, which is quick enough to tune with."""
-    limit, transfer = weight * noise**2, A.transfer[0]
-    dual_step = 10 * limit
+def total_variation_mode(pull, diagonal, task, limit):
+    """Chambolle and Pock's iteration for ½‖Ax − y‖² + limit·TV(x)."""
+    dual_step = 15 * limit
     step = 1 / (8 * dual_step)
-    pull, gains = step * transfer * fft.rfft2(y), 1 / (1 + step * transfer**2)
-    x, ahead, duals = y, y, {1: 0, 2: 0}
-    for _ in range(steps):
-        duals = {
-            axis: np.clip(dual + dual_step * np.diff(ahead, axis=axis), -limit, limit)
-            for axis, dual in duals.items()
-        }
-        divergence = sum(
-            np.diff(dual, axis=axis, prepend=0, append=0) for axis, dual in duals.items()
-        )
-        previous, x = x, fft.irfft2(gains * (fft.rfft2(x + step * divergence) + pull), y.shape[1:])
+    x = ahead = pull
+    dual = np.zeros((2, *x.shape))
+    for _ in range(300 if task.blur or task.missing else 100):
+        dual[0, :-1] += dual_step * np.diff(ahead, axis=0)
+        dual[1, :, :-1] += dual_step * np.diff(ahead, axis=1)
+        dual /= np.maximum(np.sqrt((dual**2).sum(0)) / limit, 1)
+        divergence = dual.sum(0) - np.roll(dual[0], 1, 0) - np.roll(dual[1], 1, 1)
+        moved, gains = x + step * (divergence + pull), 1 / (1 + step * diagonal)
+        previous, x = x, fft.idctn(gains * fft.dctn(moved)) if task.blur else gains * moved
         ahead = 2 * x - previous
     return x
 
 
-def tuned_map(training, truths, task, tolerance):
-    def score(log_weight, images):
-        return psnr(total_variation_modes(*measured(images, task), np.exp(log_weight)), images)
-
-    best = optimize.minimize_scalar(
-        lambda log_weight: -score(log_weight, training).mean(),
-        bounds=np.log([1, 64]),
-        options={"xatol": tolerance},
-    )
-    return score(best.x, truths)
+def decibels(first, second, truth):
+    return -10 * np.log10(np.mean((first - truth) * (second - truth)))
 
 
-def markdown(frame, corner):
-    cells = frame.map(lambda value: value if isinstance(value, str) else f"{value:.2f}")
-    return table([corner, *cells], [[name, *row] for name, row in cells.iterrows()])
+def tuned_modes(truths, measurements, task):
+    """Each image's PSNR at the weight that is best on average."""
+    pairs = list(zip(truths, measurements, strict=True))
+    systems = [(truth, normal_equations(A, y, task, truth.shape)) for truth, (A, y) in pairs]
+    tried = []
+
+    def loss(log_weight):
+        limit = np.exp(log_weight) * task.noise**2
+        modes = [(total_variation_mode(*system, task, limit), truth) for truth, system in systems]
+        tried.append(np.array([decibels(mode, mode, truth) for mode, truth in modes]))
+        return -tried[-1].mean()
+
+    optimize.minimize_scalar(loss, bounds=np.log([1, 64]), options={"xatol": 0.15})
+    return max(tried, key=np.mean)
 
 
-def gain_table(scores):
-    pairs = {
-        f'{scale} scale, over "tv"': (f"filters, {scale}", f"tv, {scale}")
-        for scale in ("random", "fixed")
-    } | {
-        f"{scale} scale, over the tuned MAP": (f"filters, {scale}", BASELINE)
-        for scale in ("random", "fixed")
-    }
-    rows = {}
-    for label, (ours, other) in pairs.items():
-        gains = scores.loc[ours] - scores.loc[other]
-        gains.loc["all tasks"] = gains.mean()
-        rows[label] = gains.apply(lambda row: f"{row.mean():+.2f} ± {row.sem():.2f}", axis=1)
-    return pd.DataFrame(rows).T
+def posterior_figures(truth, A, y, task, draws, warmup):
+    posterior = gp.Posterior(gp.image_prior(truth.shape), A, y, task.noise)
+    chains = posterior.sample(draws, 2, warmup=warmup, thin=1).posterior["x"].values
+    mean = chains.mean(axis=(0, 1))
+    lower, upper = np.quantile(chains, [0.05, 0.95], axis=(0, 1), method="weibull")
+    inside, slope = (lower <= truth) & (truth <= upper), np.hypot(*np.gradient(truth))
+    on_edges = inside[slope >= np.quantile(slope, 0.9)]
+    scores = decibels(mean, mean, truth), decibels(*chains.mean(axis=1), truth)
+    print(task, np.round([*scores, inside.mean(), on_edges.mean()], 3), file=sys.stderr)
+    return *scores, inside.mean(), on_edges.mean()
+
+
+def row(images, task, draws, warmup):
+    rng, truths = np.random.default_rng(0), [central(image, task.side) for image in images]
+    measurements = [measure(truth, task, rng) for truth in truths]
+    modes = tuned_modes(truths, measurements, task)
+    pairs = zip(truths, measurements, strict=True)
+    figures = np.array([posterior_figures(x, A, y, task, draws, warmup) for x, (A, y) in pairs])
+    raw, exact, coverage, edges = figures.mean(axis=0)
+    gains = figures[:, 1] - modes
+    gain = f"{gains.mean():+.2f} ± {gains.std(ddof=1) / np.sqrt(len(gains)):.2f}"
+    return [
+        *(f"{v:.2f}" for v in (modes.mean(), raw, exact)),
+        gain,
+        f"{coverage:.0%}",
+        f"{edges:.0%}",
+    ]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="a small case; only prints")
-    quick = parser.parse_args().quick
-    side, count, draws = (16, 16, 20) if quick else (48, 512, 200)
-    tasks, families = (["denoise 0.1"], COMPARED) if quick else (list(TASKS), FAMILIES)
-    training, crops = datasets.patches(count, size=side), unseen_crops(side)
-    truths = np.stack(list(crops.values()))
-    # The table needs only the error of the mean, which is reported.
+    parser.add_argument("set12", type=Path, help="a folder of grey PNG files")
+    parser.add_argument("--draws", type=int, default=200, help="sweeps that each chain keeps")
+    parser.add_argument("--whole", action="store_true", help="also denoise the whole images")
+    arguments = parser.parse_args()
+    paths = sorted(arguments.set12.glob("*.png"))
+    if len(paths) < 2:
+        parser.error(f"{arguments.set12} holds fewer than two PNG files.")
+    images = [np.asarray(Image.open(path).convert("L")) / 255 for path in paths]
+    draws, warmup, rows = arguments.draws, max(arguments.draws // 2, 40), []
+    # The table reports the Monte Carlo error.
     warnings.simplefilter("ignore", gp.SamplingWarning)
-
-    scores, losses = {}, []
-    for task in tasks:
-        scores[BASELINE, task] = tuned_map(training[:16], truths, task, 1 if quick else 0.1)
-        print(BASELINE, task, scores[BASELINE, task].round(2), file=sys.stderr)
-    for scale in ("random", "fixed"):
-        for family in families if scale == "random" else COMPARED:
-            prior = gp.fit(training, family, scale=scale)
-            for task in tasks:
-                A, y, noise = measured(truths, task)
-                posterior = gp.Posterior(prior, A if TASKS[task][0] else 1.0, y, noise)
-                result = posterior.summarize(draws, 1, warmup=draws // 2, thin=1)
-                scores[f"{family}, {scale}", task] = psnr(result.mean, truths)
-                shares = (result.mcse**2).sum((1, 2)) / ((result.mean - truths) ** 2).sum((1, 2))
-                losses.append(-10 * np.log10(1 - shares).mean())
-                print(family, scale, task, psnr(result.mean, truths).round(2), file=sys.stderr)
-
-    scores = pd.DataFrame(scores, index=list(crops)).T
-    means = scores.mean(axis=1).unstack(sort=False)
-    details = scores.loc[[BASELINE, "tv, random", "filters, random", "tv, fixed", "filters, fixed"]]
-    text = PAGE.format(
-        hardware=hardware(),
-        count=count,
-        side=side,
-        draws=draws,
-        names=", ".join(crops),
-        loss=max(losses),
-        means=markdown(means, "Family, scale"),
-        gains=markdown(gain_table(scores), "Comparison"),
-        details=markdown(details.set_axis(details.index.map(": ".join)), "Prior: task"),
-    )
-    print(text)
-    if not quick:
-        (ROOT / "docs" / "benchmarks" / "image_priors.md").write_text(text)
+    for name, task in (CROPS | WHOLE if arguments.whole else CROPS).items():
+        rows.append([name, *row(images, task, draws, warmup)])
+        print(rows[-1], flush=True)
+    whole = " --whole" * arguments.whole
+    page = PAGE.format(draws=draws, warmup=warmup, whole=whole, results=table(HEADER, rows))
+    (Path(__file__).parents[1] / "docs" / "benchmarks" / "image_priors.md").write_text(page)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from scipy import optimize
 from gibbsprior.fitting.experts.chains import PRECISIONS, Field
 from gibbsprior.structure.experts import Bank
 
-_NEGLIGIBLE = 1e-12
+_NEGLIGIBLE, _UNUSED = 1e-12, 3e-3
 
 
 def bank_of(field: Field, copies: int = 1) -> Bank:
@@ -25,7 +25,10 @@ def bank_of(field: Field, copies: int = 1) -> Bank:
         blocks = np.einsum("ab,sgc...->asgcb...", np.eye(copies), filters)
         filters = blocks.reshape(copies * size, groups, channels * copies, *window)
         precisions, heights = _coupled(precisions, heights, copies)
-    deviations = np.append(precisions + floor, floor)[np.argsort(-np.append(precisions, 0))] ** -0.5
+    # A narrow bump that no expert uses would only slow the sampler.
+    used = 1 + np.flatnonzero(heights.max(axis=1) > _UNUSED).max(initial=0)
+    precisions, heights = precisions[:used], heights[:used]
+    deviations = (floor + np.append(precisions[::-1], 0)) ** -0.5
     heights = np.vstack([heights[::-1], np.ones(heights.shape[1])]).T
     log_heights = np.log(np.maximum(heights, _NEGLIGIBLE))
     return Bank(filters, log_heights + len(filters) * np.log(deviations), deviations)
@@ -38,9 +41,9 @@ def _coupled(
 
     The same potential for more responses would be too shallow to outweigh their volume.
     """
-    squares = np.append(0, np.geomspace(0.1 / precisions[-1], 30 / precisions[0], 80))
-    wanted = (1 + np.exp(-np.outer(squares, precisions) / 2) @ heights) ** copies
-    wider = np.append(precisions, 4 * precisions[-1])
+    squares = np.append(0, np.geomspace(0.1 / precisions[-1], 30 * copies / precisions[0], 100))
+    wanted = (1 + np.exp(-np.outer(squares / copies, precisions) / 2) @ heights) ** copies
+    wider = np.append(precisions[0] ** 2 / precisions[1], precisions)
     bumps = np.exp(-np.outer(squares, wider) / 2)
     fitted = [optimize.nnls(bumps / phi[:, None], 1 - 1 / phi)[0] for phi in wanted.T]
-    return wider / copies, np.transpose(fitted)
+    return wider, np.transpose(fitted)

@@ -12,10 +12,10 @@ import numpy as np
 
 from gibbsprior.fitting.experts.crops import Crops
 
-# Each bump is half as wide as the last, so one exponential and repeated squaring give them all.
-PRECISIONS = 4.0 ** np.arange(-2, 4, dtype=np.float32)
+# Each is 8 times the last, so one exponential and repeated squaring give all the bumps.
+PRECISIONS = 8.0 ** np.arange(-3, 3, dtype=np.float32)
 
-_STEP, _FRICTION = 1.4, 0.08
+_STEP, _FRICTION = 1.1, 0.08
 
 
 class Field(NamedTuple):
@@ -84,6 +84,12 @@ def energy_gradient(field: Field, crops: Crops, x: jax.Array) -> Field:
     )
 
 
+def virial(field: Field, crops: Crops, x: jax.Array) -> jax.Array:
+    """x·∇energy for each free entry, which is 1 at the likeliest scale of x."""
+    responses = _Responses.of(field, crops, x)
+    return (responses.slopes * responses.squares).sum() / (x.size - len(x))
+
+
 def _matrix(field: Field) -> jax.Array:
     return jnp.moveaxis(field.filters, -1, 2).reshape(-1, field.filters[0, 0].size)
 
@@ -93,6 +99,7 @@ class _Responses(NamedTuple):
     squares: jax.Array
     bumps: list[jax.Array]
     total: jax.Array
+    slopes: jax.Array
     pulls: jax.Array  # The energy's derivative in each response.
 
     @staticmethod
@@ -100,13 +107,13 @@ class _Responses(NamedTuple):
         patches = crops.patches(x)
         responses = (_matrix(field) @ patches).reshape(*field.filters.shape[:2], -1)
         squares = sum(member**2 for member in responses)
-        # The lower limit keeps subnormal numbers, which are slow, out of the squares.
-        bumps = [jnp.exp(-jnp.minimum(PRECISIONS[0] / 2 * squares, 18))]
+        # The limits keep out subnormal numbers, which are slow.
+        bumps = [jnp.exp(-jnp.minimum(PRECISIONS[0] / 2 * squares, 30))]
         for _ in PRECISIONS[1:]:
-            bumps.append(jnp.maximum(((bumps[-1]) ** 2) ** 2, 1e-8))
+            bumps.append(jnp.where(bumps[-1] > 0.05, bumps[-1], 0) ** 8)
         terms = [height[:, None] * bump for height, bump in zip(field.heights, bumps, strict=True)]
         total = 1 + sum(terms)
         slopes = sum(p * term for p, term in zip(PRECISIONS, terms, strict=True)) / total
         slopes = (field.floor + slopes) * crops.inside
         pulls = (responses * slopes).reshape(-1, patches.shape[1])
-        return _Responses(patches, squares, bumps, total, pulls)
+        return _Responses(patches, squares, bumps, total, slopes, pulls)

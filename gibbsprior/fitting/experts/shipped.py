@@ -10,7 +10,7 @@ from gibbsprior.core.space import SignalSpace
 from gibbsprior.fitting.experts.banks import bank_of
 from gibbsprior.fitting.experts.chains import Field
 from gibbsprior.priors.gibbs import GibbsPrior
-from gibbsprior.structure.scale import RandomScale
+from gibbsprior.structure.scale import VagueScale
 
 WEIGHTS = Path(__file__).with_name("weights")
 
@@ -56,7 +56,9 @@ def image_prior(
             f"but shape {shape} has {rank}. If an axis holds channels, name it as channel_axis. "
             "Otherwise try another kind, or total_variation_prior."
         )
-    with np.load(WEIGHTS / f"{kind}_{rank}.npz") as stored:
-        bank = bank_of(Field(**stored), space.plane_count)
+    name = "colour" if kind == "photograph" and space.channels == 3 else kind
+    with np.load(WEIGHTS / f"{name}_{rank}.npz") as stored:
+        field = Field(**stored)
+    bank = bank_of(field, space.plane_count // field.filters.shape[2])
     body = ExpertsBody([bank], shape, channel_axis, is_complex=space.is_complex)
-    return GibbsPrior(body, scale=RandomScale(0.01, 1e-30))
+    return GibbsPrior(body, scale=VagueScale())

@@ -1,0 +1,94 @@
+"""Retrain the priors of ``image_prior``, and write their weights into the package."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import simulated
+from numpy.lib.stride_tricks import sliding_window_view
+from PIL import Image
+from tqdm import tqdm
+
+from gibbsprior.fitting.experts.parameters import Layout
+from gibbsprior.fitting.experts.recovery import Learner, Stage, contrast
+from gibbsprior.fitting.experts.shipped import WEIGHTS
+
+TILE = 96
+# Reduced photographs are sharper, and have less of the camera's noise.
+REDUCTIONS = (1.5, 2, 3)
+CROPS = {1: (256,), 2: (32, 32), 3: (10, 10, 10)}
+SIMULATED = {1: 400, 2: 250, 3: 50}
+
+
+def photograph_stages(clean, noisy):
+    return [
+        Stage(clean, 0.08, (0.75, 3), 0, 6, dither=0.08),
+        Stage(noisy, 0.04, (0.75, 3), 1 / 3, 12),
+    ]
+
+
+def simulated_stages(clean, noisy):
+    return [
+        Stage(clean, 0.1, (0.5, 3), 0, 8, dither=0.08),
+        Stage(noisy, 0.05, (0.4, 4), 1 / 4, 16, dither=0.04, softness=2e-3),
+    ]
+
+
+RECIPES = {
+    "photograph_2": (
+        Layout(2, 6, (7, 7), 4),
+        [*photograph_stages(300, 300), Stage(1000, 0.035, (0.75, 3), 1 / 3, 12)],
+    ),
+    "colour_2": (Layout(3, 3, (5, 5), 4), photograph_stages(250, 250)),
+    "piecewise_1": (Layout(1, 3, (7,), 2), simulated_stages(200, 400)),
+    "piecewise_2": (Layout(2, 2, (5, 5), 4), simulated_stages(200, 400)),
+    "piecewise_3": (Layout(2, 3, (3, 3, 3), 3), simulated_stages(120, 150)),
+    "spots_1": (Layout(1, 3, (7,), 2, brightness=True), simulated_stages(200, 400)),
+    "spots_2": (Layout(2, 2, (5, 5), 4, brightness=True), simulated_stages(200, 400)),
+    "spots_3": (Layout(2, 3, (3, 3, 3), 3, brightness=True), simulated_stages(120, 150)),
+}
+
+
+def photographs(folder, mode):
+    """Tiles (count, channels, side, side), and shares that pass over the nearly blank ones."""
+    tiles = []
+    for path in sorted(folder.glob("*.png")):
+        image = Image.open(path).convert(mode)
+        for factor in REDUCTIONS:
+            size = round(image.width / factor), round(image.height / factor)
+            planes = np.stack([plane.convert("F").resize(size) for plane in image.split()]) / 255
+            grid = sliding_window_view(planes, (len(planes), TILE, TILE))[0, ::TILE, ::TILE]
+            tiles.extend(grid.reshape(-1, *grid.shape[2:]))
+    if not tiles:
+        raise SystemExit(f"{folder} holds no PNG photographs.")
+    tiles = np.stack(tiles)
+    tiles = tiles[contrast(tiles) > 0]
+    return tiles, np.minimum(contrast(tiles), 0.04) ** 2
+
+
+def learner_of(name, folder):
+    kind, rank = name[:-2], int(name[-1])
+    if kind in ("photograph", "colour"):
+        examples, shares = photographs(folder, "RGB" if kind == "colour" else "L")
+    else:
+        rng, draw = np.random.default_rng(rank), getattr(simulated, kind)
+        examples = np.stack([draw(rank, rng)[None] for _ in range(SIMULATED[rank])])
+        shares = np.ones(len(examples))
+    return Learner(examples, shares, RECIPES[name][0], CROPS[rank], seed=0)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photographs", type=Path, help="a folder of colour PNG files")
+    parser.add_argument("--only", nargs="+", choices=RECIPES, default=list(RECIPES))
+    parser.add_argument("--out", type=Path, default=WEIGHTS, help="the folder to write")
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        learner, stages = learner_of(name, arguments.photographs), RECIPES[name][1]
+        with tqdm(total=sum(stage.steps for stage in stages), desc=name) as bar:
+            learner.train(stages, bar.update)
+        np.savez(arguments.out / f"{name}.npz", **learner.field._asdict())
+
+
+if __name__ == "__main__":
+    main()
