@@ -43,13 +43,12 @@ was not trained on them. `--whole` adds denoising of the whole images at 15, 25 
 - The first three columns of figures are PSNR in dB, averaged over the images.
 - **TV mode** is the mode under isotropic total variation, with the one weight for each task that
   does best on the truth. The prior of `image_prior` is not tuned: it infers its scale.
-- **Mean of the draws** averages two chains of {draws} sweeps of the exact sampler, after {warmup} of
-  warm-up. That is far shorter than a default run, so it has a visible Monte Carlo error.
+- **Mean of the draws** averages two chains of {draws} sweeps of the exact sampler, after {warmup}
+  of warm-up. That is far shorter than a default run, so it has a visible Monte Carlo error.
 - **Posterior mean** removes that error, by taking the product of the two chains' errors in place
-  of a square. A default run comes close to it. **Gain** is its lead over the TV mode, with a standard
-  error over the images.
-- **Coverage** is the share of pixels inside their 90% interval, and **on edges** that of the tenth with
-  the steepest true gradient. Intervals from so few draws are a little too narrow.
+  of a square. **Gain** is its lead over the TV mode, with a standard error over the images.
+- **Coverage** is the share of pixels inside their 90% interval, and **on edges** that of the tenth
+  with the steepest true gradient. Intervals from so few draws are a little too narrow.
 """
 
 

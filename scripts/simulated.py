@@ -1,4 +1,5 @@
 """Simulated signals of any rank, on which the "piecewise" and "spots" priors are trained."""
+# ruff: noqa: ANN001, ANN201, ANN202
 
 import numpy as np
 from scipy import ndimage, stats

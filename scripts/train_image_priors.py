@@ -1,4 +1,5 @@
 """Retrain the priors of ``image_prior``, and write their weights into the package."""
+# ruff: noqa: ANN001, ANN201, ANN202
 
 import argparse
 from pathlib import Path

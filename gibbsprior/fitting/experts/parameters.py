@@ -92,7 +92,7 @@ def first_parameters(layout: Layout, basis: np.ndarray, rng: np.random.Generator
 
 
 def _turned(atoms: np.ndarray, copy: int) -> np.ndarray:
-    """Copy k of atoms (count, channels, *taps): the axes cycled, and after a full cycle mirrored."""
+    """Copy k of atoms (count, channels, *taps): the axes cycled, then also mirrored."""
     rank = atoms.ndim - 2
     if rank == 2:
         turned = np.rot90(atoms, copy % rank, (2, 3))
