@@ -41,6 +41,7 @@ nav:
       - samplers.md
       - compare.md
       - imaging.md
+      - image-priors.md
       - cli.md
   - Going further:
       - bodies.md
@@ -65,6 +66,7 @@ nav:
       - benchmarks/imaging.md
       - benchmarks/fitting.md
       - benchmarks/image_priors.md
+      - benchmarks/image_families.md
       - benchmarks/misfit.md
       - benchmarks/volume.md
       - benchmarks/devices.md

@@ -1,5 +1,5 @@
 """Retrain the priors of ``image_prior``, and write their weights into the package."""
-# ruff: noqa: ANN001, ANN201, ANN202
+# ruff: noqa: ANN001, ANN201
 
 import argparse
 from pathlib import Path

@@ -113,7 +113,8 @@ def test_the_default_cells_cover_every_family_and_feature():
     with pytest.raises(ValueError, match="family must be one of") as unknown:
         gp.fit(cells.examples(), "?")
     named = set(re.findall(r"'(\w+)'", str(unknown.value)))
-    assert named ^ set(cells.FAMILIES) == {"auto", "projected", "custom"}
+    # "experts" learns from long signals, which have no reference by quadrature.
+    assert named ^ set(cells.FAMILIES) == {"auto", "experts", "projected", "custom"}
     families = list(cells.covering_cells())
     axes = {
         "scale": cells.SCALES,

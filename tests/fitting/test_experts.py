@@ -62,8 +62,8 @@ def test_training_differentiates_the_energy_of_the_body(shape, window, rng):
     assert np.sum(gradient.filters * change) == pytest.approx((ahead - behind) / 2e-5, rel=5e-3)
 
     columns = rng.normal(size=(math.prod(window), len(crops.inside))) * crops.inside
-    forward = np.sum(jax.jit(crops.patches)(coefficients) * columns)
-    assert np.sum(jax.jit(crops.fold)(columns) * coefficients) == pytest.approx(forward, rel=1e-3)
+    forward = np.vdot(jax.jit(crops.patches)(coefficients), columns)
+    assert np.vdot(jax.jit(crops.fold)(columns), coefficients) == pytest.approx(forward, rel=1e-3)
 
 
 def test_training_chains_draw_a_gaussian_posterior(rng):
@@ -98,7 +98,7 @@ def test_equal_channels_have_the_energy_of_each_alone(rng):
     [("photograph", (6, 7))]
     + [(kind, (5,) * rank) for kind in ("piecewise", "spots") for rank in (1, 2, 3)],
 )
-def test_a_trained_prior_sees_every_signal_and_prefers_a_smooth_one(kind, shape, rng):
+def test_a_trained_prior_sees_every_signal_and_prefers_one_edge_to_many(kind, shape):
     (bank,) = gp.image_prior(shape, kind).body.banks
     filters = bank.filters.reshape(-1, *bank.filters.shape[3:])
     units = np.eye(math.prod(shape)).reshape(-1, *shape)
@@ -106,11 +106,9 @@ def test_a_trained_prior_sees_every_signal_and_prefers_a_smooth_one(kind, shape,
     # Only "spots" sees a constant.
     assert np.linalg.matrix_rank(matrix) == len(units) - (kind != "spots")
 
-    body, bump = gp.image_prior(shape, kind).body, ndimage.gaussian_filter(units[0], 2)
-    shuffled = rng.permutation(bump.ravel())
-    assert plain_energies(body, bump, [1 / bump.std()]) < plain_energies(
-        body, shuffled, [1 / bump.std()]
-    )
+    body, places = gp.image_prior(shape, kind).body, np.indices(shape)
+    edge, checks = 1.0 * (places[0] < 2), places.sum(axis=0) % 2.0
+    assert plain_energies(body, edge, [1]) < plain_energies(body, checks, [1])
 
 
 def test_the_weights_are_small():

@@ -143,9 +143,10 @@ def test_auto_takes_the_image_family_that_suits_large_signals(rng, count):
     blocks = np.kron(rng.normal(size=(count, 10, 10)), np.ones((13, 13)))[:, :128, :128]
     sources = {"stationary": draws_of(StationaryBody(spectrum), count), "tv": blocks}
     for family, examples in sources.items():
-        prior = gp.fit(examples)
+        # Eight examples are enough for "experts", which a convex fit leaves out.
+        prior = gp.fit(examples, convex=count > 1)
         assert prior.report.family == family
         assert "held-out tile" in str(prior.report)
         np.testing.assert_allclose(
-            prior.gauges(examples), gp.fit(examples, family).gauges(examples)
+            prior.gauges(examples), gp.fit(examples, family, convex=count > 1).gauges(examples)
         )

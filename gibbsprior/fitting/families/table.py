@@ -16,6 +16,7 @@ from gibbsprior.fitting.families import (
     channels,
     dictionary,
     ellipsoid,
+    experts,
     filters,
     flow,
     given,
@@ -69,11 +70,15 @@ FAMILIES: dict[str, Family] = {
     "wavelet": _image_family(wavelet.learn),
     "stationary": _image_family(stationary.learn, has_components=False),
     "filters": _image_family(filters.learn),
+    "experts": Family(experts.pose, experts.propose, False, can_be_convex=lambda components: False),
 }
 
 
 IMAGE_CANDIDATES = ("tv", "isotropic_tv", "stationary")
 """What "auto" compares on signals too large for the dense families, quickest to sample first."""
+
+LEAST_FOR_EXPERTS = 2**16
+"""Given this many entries in all, it compares "experts" too, which take minutes to train."""
 
 
 def checked_family(name: str | StarBody, examples: Examples, options: Options) -> Family:
@@ -82,9 +87,10 @@ def checked_family(name: str | StarBody, examples: Examples, options: Options) -
         label, propose = "A given body", partial(given.propose, body=name)
         family = Family(pose_centered, propose, is_dense=False, has_components=False)
     elif isinstance(name, str) and name == "auto" and examples.sample.dim > LARGEST_DIMENSION:
-        names = [
-            n for n in IMAGE_CANDIDATES if not options.convex or FAMILIES[n].can_be_convex(None)
-        ]
+        names = list(IMAGE_CANDIDATES)
+        is_plenty = len(examples.sample) * examples.sample.dim >= LEAST_FOR_EXPERTS
+        if is_plenty and options.random and not options.convex:
+            names.append("experts")
         propose = partial(images.propose, families={n: FAMILIES[n].propose for n in names})
         label = "The family 'auto', on whole images,"
         family = Family(pose_images, propose, is_dense=False, has_components=False)
