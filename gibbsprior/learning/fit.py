@@ -50,8 +50,9 @@ def fit(
             NaN and masked entries are missing.
             The labels of a DataFrame or a DataArray stay with the prior.
         family: "ellipsoid", "lp", "union", "analysis", "dictionary", "schatten" or "flow"; for
-            whole images, "tv", "isotropic_tv", "wavelet", "stationary" or "filters"; or a body, of
-            which only the dilate is fitted. "auto" compares the first three on held-out examples
+            whole images, "tv", "isotropic_tv", "wavelet", "stationary", "filters" or "experts";
+            or a body, of which only the dilate is fitted.
+            "auto" compares the first three on held-out examples
             (ℓp only with p ≥ 1), or above 2,048 entries the image families, and takes the simplest
             that is within a standard error of the best.
         convex: Admit only bodies that are convex by construction.
