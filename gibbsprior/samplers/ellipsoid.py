@@ -64,7 +64,7 @@ class EllipsoidPosterior:
         else:
             rows = zip(squares.swapaxes(0, 1), self.rest.T, strict=True)
             self.levels = _Levels(
-                [level_lattice(self.gains, *r, offsets, *prior, level) for r in rows]
+                [level_lattice(self.gains, r, rest, offsets, *prior, level) for r, rest in rows]
             )
             self.v, log_masses = self.levels.ratios, self.levels.log_masses
         self.log_mass = logsumexp(log_masses, axis=(0, 2))

@@ -32,7 +32,7 @@ class LpNorm(PowerNorm):
     """The sizes are those of the entries."""
 
     def norms(self, rows: Array) -> Array:
-        return abs(rows)
+        return jnp.abs(rows)
 
 
 class SchattenNorm(PowerNorm):

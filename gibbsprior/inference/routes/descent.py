@@ -39,7 +39,8 @@ def descent_modes(
 
     ``starts`` holds a signal for each row to begin at.
     """
-    has_cusps = target.declares(PowerNorm) and target.declared(PowerNorm).p < 1
+    norm = target.prior.structure()
+    has_cusps = isinstance(norm, PowerNorm) and norm.p < 1
     found, is_small = [], target.data.fits_densely(_CUSP_LIMIT if has_cusps else _BFGS_LIMIT)
     # The stand-in that guides BFGS would take thousands of the costly gauges of experts.
     if is_small and not target.declares(ExpertField):

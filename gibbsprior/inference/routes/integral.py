@@ -17,8 +17,8 @@ from gibbsprior.inference.noise.gaussian import GaussianNoise
 from gibbsprior.inference.routes.gradient import whiten
 from gibbsprior.inference.routes.route import KernelBuilder
 from gibbsprior.inference.routes.stand_in import StandIn, covering_factor, has_stand_in
+from gibbsprior.inference.stack import data_term
 from gibbsprior.inference.target import Target
-from gibbsprior.inference.terms.data import LinearGaussian
 from gibbsprior.numerics.importance import StudentT, effective_size, importance_sample
 from gibbsprior.numerics.running import RunningMoments
 from gibbsprior.samplers.annealing import annealed
@@ -69,7 +69,7 @@ def integral_near_draws(
     moments.update(densities)
     error = densities.std() / densities.mean() / np.sqrt(moments.effective_size())
     forward, noise = data.forward.scaled(level**-0.5), GaussianNoise(1.0)
-    held = replace(target, data=LinearGaussian(forward, noise, data.observed))
+    held = replace(target, data=data_term(forward, noise, data.observed))
     near = x[np.argsort(-densities.ravel())[: len(x) // 2]]
     prior = log_level_density(np.log(level), data.level) - data.half_count * np.log(level)
     factor = Estimate(prior - np.log(densities.mean()), np.nan_to_num(error))

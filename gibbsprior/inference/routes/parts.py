@@ -108,7 +108,7 @@ def _mixture(target: Target) -> EllipsoidMixture:
     """The prior itself, or the mixture of a union's parts in proportion to their volumes."""
     if target.declares(EllipsoidMixture):
         return target.declared(EllipsoidMixture)
-    whiteners = np.linalg.qr(target.declared(EllipsoidBlend).whiteners, mode="r")
+    whiteners = np.asarray(np.linalg.qr(target.declared(EllipsoidBlend).whiteners, mode="r"))
     logs = np.linalg.slogdet(whiteners)[1]
     scale = jax.tree.map(lambda value: np.full(len(logs), value), target.prior.scale)
     centers = np.zeros(whiteners.shape[:2])

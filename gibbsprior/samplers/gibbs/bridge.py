@@ -66,7 +66,7 @@ class BridgeGibbs(LatentGaussian):
     columns: Columns
 
     def init(self, z: np.ndarray) -> Draws:
-        gauge = self._gauge_of_rows(self.rows.apply_rows(z))
+        gauge = np.linalg.norm(self.rows.apply_rows(z), self.p, axis=-1)
         tangent = np.maximum(gauge * self.scale.slope(gauge, z.shape[-1]), z.shape[-1])
         own = {"tangent": tangent, "dilate": 0 * gauge + 1, "sweep_rate": 0 * gauge}
         return super().init(z) | own | ({"anchor": z} if self.scale.is_random else {})
@@ -91,9 +91,9 @@ class BridgeGibbs(LatentGaussian):
         return {"z": z, "before": z, "dilate": self.scale.given(gamma, self.gauge(z), len(z))}
 
     def variances(self, random: Random, state: State) -> Array:
-        words = (random[0] * 2.0**32).astype(jnp.uint32)
+        words = jnp.asarray(random[0] * 2.0**32).astype(jnp.uint32)
         log_rate = jnp.log(self._rate(state))
-        tilts = jnp.exp(log_rate) * abs(self.rows.apply(state["z"])) ** self.p
+        tilts = jnp.exp(log_rate) * jnp.abs(self.rows.apply(state["z"])) ** self.p
         logs = stable_variances(jax.random.wrap_key_data(words, impl="threefry2x32"), tilts, self.p)
         return jnp.exp(logs - 2 / self.p * log_rate)
 
@@ -122,7 +122,7 @@ class BridgeGibbs(LatentGaussian):
         return state["tangent"] ** (1 - self.p) / state["dilate"] ** self.p / self.p
 
     def _gauge_of_rows(self, rows: Array) -> Array:
-        return (abs(rows) ** self.p).sum(axis=-1) ** (1 / self.p)
+        return (jnp.abs(rows) ** self.p).sum(axis=-1) ** (1 / self.p)
 
     def _energy(self, rows: Array) -> Array:
         return self.scale.energy(self._gauge_of_rows(rows), len(rows))
@@ -138,14 +138,14 @@ class BridgeGibbs(LatentGaussian):
             misfit = self.move.misfit(prediction, y)
             return self._energy(rows) + self.level.energy(misfit, self.half_count)
 
-        def attempt(carry: tuple[Array, ...], draw: Array) -> tuple[tuple[Array, ...], None]:
+        def attempt(carry: tuple[Array, ...], draw: Array) -> tuple[tuple, None]:
             rows, prediction, now = carry
             i = choice(draw[0], (rows * columns.sizes) ** 2)
             pair = jnp.stack([i, choice(draw[1], abs(columns.likeness[i]))])
             sizes, totals = columns.sizes[pair], abs(columns.likeness[pair]).sum(axis=1)
             values = jnp.sign(columns.likeness[i, pair[1]]) * (rows[pair] * sizes)[::-1] / sizes
             moved = (
-                rows.at[pair].set(values),
+                jnp.asarray(rows).at[pair].set(values),
                 prediction + (values - rows[pair]) @ columns.images[pair],
             )
             new = energy(*moved)
@@ -154,5 +154,6 @@ class BridgeGibbs(LatentGaussian):
             return jax.tree.map(partial(jnp.where, accept), (*moved, new), carry), None
 
         start = self.rows.apply(z), self.forward.apply(z)
-        rows = jax.lax.scan(attempt, (*start, energy(*start)), uniform)[0][0]
+        first: tuple[Array, ...] = (*start, energy(*start))
+        rows = jax.lax.scan(attempt, first, uniform)[0][0]
         return jnp.where((rows == start[0]).all(), z, self.from_rows.apply(rows))

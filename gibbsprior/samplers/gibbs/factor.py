@@ -17,7 +17,7 @@ def stable_factor(
     Where some rows of M dwarf the rest, forming MᵀM has rounded the small ones away. Then the
     matrix [M b], which ``rows`` makes, is factorised itself, at several times the cost.
     """
-    factor = jax.lax.linalg.cholesky(gram, symmetrize_input=False)
+    factor = jax.lax.linalg.cholesky(jnp.asarray(gram), symmetrize_input=False)
     is_sound = (jnp.diag(factor) ** 2 > jnp.finfo(gram.dtype).eps ** 0.6 * jnp.diag(gram)).all()
 
     def unsquared(_: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -27,5 +27,5 @@ def stable_factor(
 
     # Under vmap a loop is skipped when no chain needs it, where a branch would always be run.
     first: tuple[Array, ...] = is_sound, factor, solve_triangular(factor, information, lower=True)
-    _, factor, half = jax.lax.while_loop(lambda found: ~found[0], unsquared, first)
-    return factor, half
+    last = jax.lax.while_loop(lambda found: ~found[0], unsquared, first)
+    return last[1], last[2]

@@ -69,7 +69,7 @@ class ResidualStretches(Move):
             total = self.level.energy(self.misfit(mix @ seen, y), self.half_count)
             return total + ((mix @ rows) ** 2 / v).sum() / 2 - self.rank * log_factor
 
-        def attempt(now: Array, draw: tuple[Array, Array]) -> tuple[Array, None]:
+        def attempt(now: jax.Array, draw: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
             moved = now + draw[0]
             accept = log_ndtr(draw[1]) < energy(now) - energy(moved)
             return jnp.where(accept & self.allows(z + jnp.expm1(moved) * gap), moved, now), None

@@ -27,7 +27,7 @@ def stable_variances(key: Array, tilts: Array, p: float) -> Array:
     curvature = jnp.where(is_mild, 1e-12, alpha * beta * tau)
     reach = erf(math.pi * jnp.sqrt(curvature / 2))
 
-    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def attempt(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         count, found = carry
         numbers = jax.random.uniform(jax.random.fold_in(key, count), (5, len(tilts)), tilts.dtype)
         turn, normal = 2**0.5 * erfinv(jnp.stack([reach * numbers[0], 2 * numbers[1] - 1]))

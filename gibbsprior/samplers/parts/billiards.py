@@ -27,7 +27,7 @@ def billiard_path(
         x, momentum, left, count = flight
         velocity = root @ momentum
         room = jnp.where(velocity > 0, walls.upper - x, x - walls.lower)
-        times = jnp.where(velocity == 0, jnp.inf, room / abs(velocity))
+        times = jnp.where(velocity == 0, jnp.inf, room / jnp.abs(velocity))
         time, normal = jnp.minimum(times.min(), left), root[times.argmin()]
         is_hit = time < left
         momentum -= is_hit * 2 * (normal @ momentum) / (normal @ normal) * normal

@@ -68,7 +68,7 @@ def propagate(
     for _ in range(_MOST_ROUNDS):
         # Squaring these rows would lose a thin prior or nearly noiseless data to rounding.
         rows = np.vstack([prior, np.sqrt(sites[0])[:, None] * np.c_[maps, sites[1]]])
-        triangle = np.linalg.qr(rows, mode="r")
+        triangle = np.asarray(np.linalg.qr(rows, mode="r"))
         root = linalg.lapack.dtrtri(triangle[:dim, :dim])[0]
         mean = root @ triangle[:dim, dim]
         means, variances = maps[first:] @ mean, ((maps[first:] @ root) ** 2).sum(axis=1)

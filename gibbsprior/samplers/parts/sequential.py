@@ -50,12 +50,14 @@ def sequential_draws(guide: Guide, uniform: Array, given: Array) -> tuple[Array,
     def draw(step: Array, gaps: Array) -> Array:
         i = dim - 1 - step
         middle = slopes[i] @ gaps + shifts[i]
-        own = middle + sds[i] * _quantile(*(walls[:, i, None] - middle) / sds[i], uniform[i])
+        low, high = (walls[:, i, None] - middle) / sds[i]
+        own = middle + sds[i] * _quantile(low, high, uniform[i])
         return jnp.asarray(gaps).at[i].set(jnp.where(jnp.isnan(forced[i]), own, forced[i]))
 
     gaps = jax.lax.fori_loop(0, dim, draw, jnp.zeros_like(uniform)).T
     middles = gaps @ slopes.T + shifts
-    logs = _log_density(*(walls[:, None] - middles) / sds, (gaps - middles) / sds) - jnp.log(sds)
+    lows, highs = (walls[:, None] - middles) / sds
+    logs = _log_density(lows, highs, (gaps - middles) / sds) - jnp.log(sds)
     x = jnp.clip(guide.mean + gaps, *guide.walls)
     return x[:, jnp.argsort(guide.order)], logs.sum(axis=1)
 
@@ -78,5 +80,8 @@ def _log_density(low: Array, high: Array, z: Array) -> Array:
     """That of the law behind ``_quantile``."""
     _, low, high = _upper_side(low, high)
     near = -(z**2 + math.log(2 * math.pi)) / 2 - jnp.log(ndtr(-low) - ndtr(-high))
-    far = jnp.log(abs(z) / -jnp.expm1((low - high) * (low + high) / 2)) - (z - low) * (z + low) / 2
+    far = (
+        jnp.log(jnp.abs(z) / -jnp.expm1((low - high) * (low + high) / 2))
+        - (z - low) * (z + low) / 2
+    )
     return jnp.where(low > _FAR, far, near)
