@@ -8,7 +8,7 @@ from skimage.transform import iradon, resize
 import gibbsprior as gp
 
 options = read_options(__doc__)
-side, draws = (65, 50) if options.quick else (81, 500)
+side, draws = (49, 40) if options.quick else (81, 300)
 angles, noise = np.linspace(0, 180, 24, endpoint=False), 0.2
 
 # The data come from a grid three times as fine, so that the model is not the one that made them.
@@ -19,14 +19,27 @@ clean = (gp.operators.Downsampling((1, 3), rays.output_shape) @ rays)(fine) / 3
 y = clean + noise * np.random.default_rng(0).standard_normal(clean.shape)
 
 scanner = gp.operators.ParallelBeam(truth.shape, angles, side)
-posterior = gp.Posterior(gp.total_variation_prior(truth.shape), scanner, y, noise)
-
-summary = summarize("Total variation", posterior, truth, draws)
-results = {
-    "psnr": psnr(summary.mean, truth),
-    "coverage": coverage(summary, truth),
-    "back-projection": psnr(iradon(y.T, angles), truth),
+priors = {
+    "Total variation": gp.total_variation_prior(truth.shape, isotropic=True),
+    "Trained prior": gp.image_prior(truth.shape, "piecewise"),
 }
+summaries, results = {}, {"back-projection": psnr(iradon(y.T, angles), truth)}
 print(f"Filtered back-projection: PSNR {results['back-projection']:.1f} dB")
-print(f"Inferred weight {1 / summary.scale:.1f}")
-save_figure(options.out / "ct.png", truth, "Sinogram", y, {"Total variation": summary})
+print(f"The pixel model errs by {np.std(scanner(truth) - clean):.2f}")
+# No interval reaches the bound itself, so the air around the head is left out.
+head, skull = truth > 0.01, truth > 0.45
+for label, prior in priors.items():
+    posterior = gp.Posterior(prior, scanner, y, noise, bounds=(0, None))
+    summaries[label] = summary = summarize(label, posterior, truth, draws, thin=1)
+    results[label] = {
+        "psnr": psnr(summary.mean, truth),
+        "head": coverage(summary, truth, head),
+        "skull": coverage(summary, truth, skull),
+        "sd": np.median(summary.sd[head]),
+    }
+    print(
+        "  In the head {head:.1%}, in the skull {skull:.1%}, median sd {sd:.4f}".format(
+            **results[label]
+        )
+    )
+save_figure(options.out / "ct.png", truth, "Sinogram", y, summaries)

@@ -26,14 +26,14 @@ def psnr(estimate, truth):
     return -10 * np.log10(np.mean((estimate - truth) ** 2))
 
 
-def coverage(summary, truth):
-    return np.mean((summary.lower <= truth) & (truth <= summary.upper))
+def coverage(summary, truth, where=True):
+    return np.mean((summary.lower <= truth) & (truth <= summary.upper), where=where)
 
 
-def summarize(label, posterior, truth, draws):
+def summarize(label, posterior, truth, draws, thin=None):
     """Sample two chains, and print how good the answer and the run are."""
     start = time.perf_counter()
-    summary = posterior.summarize(draws, 2)
+    summary = posterior.summarize(draws, 2, thin=thin)
     covered = coverage(summary, truth)
     print(
         f"{label}: PSNR {psnr(summary.mean, truth):.1f} dB, {covered:.1%} of pixels inside their "
@@ -43,24 +43,23 @@ def summarize(label, posterior, truth, draws):
 
 
 def save_figure(path, truth, data_title, data, summaries):
-    """A row for each summary: the truth, the data, the mean, its deviation and its error."""
-    figure = Figure((12, 2.6 * len(summaries)), dpi=90, layout="constrained")
-    rows = figure.subplots(len(summaries), 5, squeeze=False)
-    for axes, (label, summary) in zip(rows, summaries.items(), strict=True):
-        error = abs(summary.mean - truth)
-        gray = {"cmap": "gray", "vmin": 0, "vmax": 1}
-        heat = {"cmap": "magma", "vmin": 0}
-        panels = {
-            "Truth": (truth, gray),
-            data_title: (data, {"cmap": "gray", "aspect": data.shape[1] / data.shape[0]}),
-            f"Posterior mean, {psnr(summary.mean, truth):.1f} dB": (summary.mean, gray),
-            "Posterior sd": (summary.sd, heat),
-            "|Mean − truth|": (error, heat | {"vmax": np.quantile(error, 0.995)}),
-        }
-        for ax, (title, (image, style)) in zip(axes, panels.items(), strict=True):
-            shown = ax.imshow(image, interpolation="nearest", **style)
-            ax.set(title=title, xticks=[], yticks=[])
-            if style["cmap"] == "magma":
-                figure.colorbar(shown, ax=ax, shrink=0.8)
-        axes[0].set_ylabel(label)
+    """The truth and the data, and a row for each of two summaries, on shared colour scales."""
+    figure = Figure((11, 5.3), dpi=100, layout="constrained")
+    axes = figure.subplots(2, 4)
+    errors = [abs(summary.mean - truth) for summary in summaries.values()]
+    gray = {"cmap": "gray", "vmin": 0, "vmax": 1}
+    heat = {"cmap": "magma", "vmin": 0, "vmax": np.quantile(errors, 0.99)}
+
+    def show(ax, title, image, style):
+        ax.set(title=title, xticks=[], yticks=[])
+        return ax.imshow(image, interpolation="nearest", **style)
+
+    show(axes[0, 0], "Truth", truth, gray)
+    stretched = {"cmap": "gray", "aspect": data.shape[1] / data.shape[0]}
+    show(axes[1, 0], data_title, data, stretched)
+    for row, (label, summary), error in zip(axes, summaries.items(), errors, strict=True):
+        show(row[1], f"{label}, {psnr(summary.mean, truth):.1f} dB", summary.mean, gray)
+        show(row[2], "Posterior sd", summary.sd, heat)
+        shown = show(row[3], "|Mean − truth|", error, heat)
+    figure.colorbar(shown, ax=axes[:, 3], shrink=0.6)
     figure.savefig(path)
