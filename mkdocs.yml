@@ -30,6 +30,7 @@ plugins:
 nav:
   - Home: index.md
   - tutorial.md
+  - recipes.md
   - glossary.md
   - From examples to error bars:
       - fitting.md
@@ -59,6 +60,9 @@ nav:
       - case-studies/deblurring.md
       - case-studies/ct.md
       - case-studies/mri.md
+      - case-studies/needle.md
+      - case-studies/bead.md
+      - case-studies/brain.md
       - case-studies/convergence.md
       - case-studies/paper_figures.md
   - Benchmarks:

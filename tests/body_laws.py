@@ -14,6 +14,7 @@ from tolerances import assert_follows, assert_mean, assert_within_errors
 from gibbsprior import GibbsPrior, LinearImage, Preimage
 from gibbsprior.core.precision import map_rows
 from gibbsprior.gauges.rounding import BLOCK_ROWS, gauges_and_gradients, rounding_factor
+from gibbsprior.structure.powers import PowerNorm
 from gibbsprior.structure.unions import EllipsoidUnion
 
 SEEDS = st.integers(0, 2**16)
@@ -162,6 +163,9 @@ def structure_agrees_with_the_gauge(body):
         parts = np.linalg.norm(structure.whiteners @ x.T, axis=1)
         expected = (parts**-body.dim).sum(0) ** (-1 / body.dim) if structure.soft else parts.min(0)
         np.testing.assert_allclose(expected, gauges(body, x), rtol=1e-9)
+    elif isinstance(structure, PowerNorm):
+        sizes = map_rows(structure.norms, structure.operator.apply_rows(x))
+        np.testing.assert_allclose(np.linalg.norm(sizes, structure.p, 1), gauges(body, x), 1e-9)
     elif structure is not None:
         np.testing.assert_allclose(map_rows(structure.gauge, x), gauges(body, x), rtol=1e-9)
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 from scipy import sparse, stats
 
 import gibbsprior as gp
@@ -59,6 +60,9 @@ def points_for(prior):
 BUILDERS = {
     "ellipsoid": lambda: gp.fit(_normal(60, 2, 3), "ellipsoid"),
     "union": lambda: gp.fit(_normal(100, 3) ** 3, "union", components=2, scale="random"),
+    "labelled": lambda: gp.fit(
+        pd.DataFrame(_normal(9, 2), columns=pd.Index([400.5, 410], name="nm")), gp.LpBall(2, 1)
+    ),
     "clusters": lambda: gp.GibbsMixture(
         [
             gp.GibbsPrior(gp.Ellipsoid(_normal(2, 2) ** k), k, scale=gp.RandomScale(k, 2))

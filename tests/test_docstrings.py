@@ -30,4 +30,5 @@ def test_a_public_call_has_an_example_and_names_its_options(name):
     assert ">>> " in (call.__doc__ or "")
     function = call.__init__ if inspect.isclass(call) else call
     parameters = inspect.signature(function).parameters.values()
-    assert not [p.name for p in parameters if p.kind is p.VAR_KEYWORD]
+    # The keywords of Forward are the user's own names.
+    assert call is gp.Forward or not [p.name for p in parameters if p.kind is p.VAR_KEYWORD]

@@ -15,7 +15,7 @@ from gibbsprior.inference.labels import dataset
 from gibbsprior.inference.origin import Origin, digest
 from gibbsprior.inference.patience import Patience
 from gibbsprior.inference.routes.table import choose_sampler
-from gibbsprior.inference.run import Run, advance
+from gibbsprior.inference.run import LAST_DRAW, Run, advance
 from gibbsprior.inference.stack import Block, Stack
 from gibbsprior.numerics.growing import appended
 from gibbsprior.samplers.chains import Draws
@@ -137,6 +137,7 @@ def sample(
     elif not run.is_markov:
         attributes |= {"worst_rhat": 1.0, "worst_ess": float(run.chains * run.kept)}
     attributes |= {
+        "format": 2,
         "sampler": run.sampler,
         "bounds": digest(stack.target.box),
         "missing_measurements": stack.measurements.missing,
@@ -185,6 +186,8 @@ def run_of(result: Any, stack: Stack) -> Run:
     Origin(y, last, lp.flat[0], attributes.get("bounds"), u).require(stack)
     choose_sampler(stack.hardest_targets(), run.sampler)
     run.state.update({name: state[name].values for name in state})
+    if run.sampler == "gibbs" and "format" not in attributes:
+        run.state[LAST_DRAW] = x.values[:, -1].reshape(len(x), len(stack), -1)
     return run
 
 

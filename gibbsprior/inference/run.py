@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,10 @@ T = TypeVar("T")
 _MOST_DRAWS = 250
 _DRAWS_PER_CORRELATION_TIME = 2
 _LARGE = 2**14
+_SETTLING = 50
+
+LAST_DRAW = "last_draw"
+"""In a state, the signal. It stands in for that of a Gibbs chain saved in format 1."""
 
 
 @dataclass(frozen=True)
@@ -152,7 +156,18 @@ def _resume(run: Run, block: Block, index: int) -> Chains:
     rng = np.random.default_rng([run.seed, index])
     seed = int(rng.integers(2**31))
     kernel, starts, data = route.kernel(block.target, block.y, run.chains, rng)
+    if LAST_DRAW in state:
+        state = _migrated(kernel, starts | state, data, block.target)
     return MarkovRun(kernel, state or starts, data, seed, run.time, run.warmup)
+
+
+def _migrated(sweep: Any, old: Draws, data: Draws, target: Target) -> Draws:
+    """Format 1 may have other coordinates and no momentum, which a few steps supply."""
+    z = sweep.to_signal.inverse().apply_rows(old[LAST_DRAW] - target.center)
+    state = {name: new if new.ndim > 2 else old[name] for name, new in sweep.init(z).items()}
+    chains = MarkovRun(sweep, state, data, 0, 0, 0)
+    chains.advance(1, _SETTLING)
+    return chains.state
 
 
 def _piece_sizes(total: int, block: Block, run: Run) -> list[int]:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.core.precision import Array
@@ -85,6 +86,17 @@ class Differences(Operator):
             start = end
         flat = signal.reshape(*y.shape[:-1], self.shape[1])
         return (flat + y[..., -1:] * self.mean_weight / self.shape[1]) * self.weight
+
+    def bonds(self, values: Array) -> list[tuple[int, Array]]:
+        """For each axis, its stride and a flat signal with each row's value where the row starts."""
+        shape, start, fields = self.input_shape, 0, dict[int, Any]()
+        for box, axes in self._regions():
+            spans = [range(n)[part] for n, part in zip(shape, box, strict=True)]
+            sides = [(span.start, n - span.stop) for n, span in zip(shape, spans, strict=True)]
+            for axis in axes:
+                part = values[start : (start := start + math.prod(map(len, spans)))]
+                fields[axis] = fields.get(axis, 0) + jnp.pad(part.reshape(*map(len, spans)), sides)
+        return [(math.prod(shape[axis + 1 :]), field.ravel()) for axis, field in fields.items()]
 
     def inverse(self) -> Operator | None:
         is_chain = max(self.input_shape) == math.prod(self.input_shape)

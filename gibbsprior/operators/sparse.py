@@ -11,6 +11,7 @@ from scipy import sparse
 
 from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator, with_absolute_arrays
+from gibbsprior.operators.matrix import Matrix
 
 # XLA's scatter costs about this many gathers for each entry.
 _SCATTER_COST = 4
@@ -129,3 +130,9 @@ class Sparse(Packed):
             sparse.vstack([entries.real, entries.imag]) if np.iscomplexobj(entries) else entries
         )
         super().__init__(matrix.astype(float), (int(A.shape[1]),), (int(A.shape[0]),))
+
+
+def compact(matrix: np.ndarray) -> Operator:
+    """The quicker form of a matrix, once entries too small to change a row's sum are dropped."""
+    matters = abs(matrix) > 1e-17 * abs(matrix).max(axis=1, keepdims=True)
+    return Sparse("A", sparse.csr_array(matrix * matters)) if matters.mean() < 0.1 else Matrix(matrix)

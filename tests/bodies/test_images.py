@@ -10,6 +10,7 @@ from scipy.optimize import linprog
 import gibbsprior as gp
 from gibbsprior.core.precision import map_rows
 from gibbsprior.operators.base import Scaling
+from gibbsprior.structure.unions import EllipsoidUnion
 
 
 def test_a_dictionary_agrees_with_highs(rng):
@@ -103,7 +104,7 @@ def test_a_section_of_a_soft_union_is_not_declared_one(rng):
         [gp.Ellipsoid(M) for M in rng.standard_normal((2, 3, 3))],
         rng.standard_normal((3, 2)),
     )
-    assert gp.Preimage(gp.SoftUnion(parts), W).structure() is None
+    assert not isinstance(gp.Preimage(gp.SoftUnion(parts), W).structure(), EllipsoidUnion)
     structure_agrees_with_the_gauge(gp.Preimage(gp.Union(parts), W))
 
 

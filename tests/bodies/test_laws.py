@@ -14,6 +14,8 @@ from gibbsprior.bodies.filters import FilterBody
 from gibbsprior.bodies.radial import RadialMean
 from gibbsprior.bodies.stationary import StationaryBody
 from gibbsprior.bodies.wavelet import WaveletBody
+from gibbsprior.bodies.channels import CoupledBody
+from gibbsprior.core.space import SignalSpace
 from gibbsprior.io.schema import SCHEMA
 from gibbsprior.operators.base import Scaling
 from gibbsprior.structure.experts import Bank
@@ -52,6 +54,7 @@ BODIES = {
     "rays": lambda: gp.project(dist.Normal(np.array([0.5, 0]), 1), center=None).body,
     "total variation on a line": lambda: gp.TotalVariation(4, weight=2),
     "isotropic total variation": lambda: gp.TotalVariation((2, 2), isotropic=True),
+    "coupled channels": lambda: CoupledBody(gp.TotalVariation(2), SignalSpace((2, 2), 1), SKEW),
     "wavelet": lambda: WaveletBody(gp.operators.Wavelet(4, "haar"), [1, 2]),
     "stationary": lambda: StationaryBody(np.exp(normal(2, 3))),
     "filters": lambda: FilterBody(normal(2, 1, 3), 2),

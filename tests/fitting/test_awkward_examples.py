@@ -163,8 +163,8 @@ GOOD = np.random.default_rng(0).normal(size=(30, 4))
     ("X", "options", "message"),
     [
         (with_entry(np.inf), {}, "inf at row 4500, column 4"),
-        (with_entry(2j), {}, "2j at row 4500, column 4"),
-        (np.ma.masked_equal(with_entry(7.0), 7), {}, "row 4500, column 4"),
+        (with_entry(complex(0, np.inf)), {}, "infj at row 4500, column 4"),
+        (np.ma.masked_equal(with_entry(7.0), 7), {}, "No column of X varies"),
         (np.zeros((9, 3)), {}, "all zero"),
         (np.zeros((9, 3)), {"family": gp.LpBall(3, 1)}, "at the center"),
         (np.full((9, 3), 0.1), {}, "one signal only"),

@@ -148,7 +148,8 @@ def test_matrix_free_gibbs_satisfies_the_virial_identity(body, rng):
     )
     y = A(np.kron(rng.random((3, 3)), np.ones((8, 8)))).ravel()
     posterior = gp.Posterior(prior, A, y + 0.05 * rng.standard_normal(y.shape), 0.05)
-    assert type(gibbs.gibbs_sweep(posterior._stack.target).move).__name__ == "HamiltonianFlow"
+    move = gibbs.kernel(posterior._stack.target, y[None], 1, rng)[0].move
+    assert type(move).__name__ == ("HamiltonianFlow" if body == "ellipsoid" else "Overrelaxation")
     draws = posterior.sample(300, sampler="gibbs", warmup=100, thin=1).posterior["x"].values
     assert_virial(prior, A.dense(), posterior._stack.measurements.values[0], 0.05, draws)
 

@@ -18,7 +18,7 @@ TRUTH = np.outer(np.arange(24) > 9, np.arange(44) % 20 > 7).astype(float)
 
 @pytest.fixture
 def nothing_is_densified(monkeypatch):
-    monkeypatch.setattr(gp.operators.Operator, "require_dense_memory", None)
+    monkeypatch.setattr(gp.operators.Operator, "_require_dense_memory", None)
     monkeypatch.setattr(gp.StarBody, "log_volume", None)
 
 

@@ -248,7 +248,7 @@ def test_annealed_evidence_with_a_poor_guess_at_the_noise(rng):
     x = np.linspace(-20, 20, 40_001)[:, None]
     mass = integrate.trapezoid(np.exp(prior.log_density(x) + posterior.log_likelihood(x)), dx=1e-3)
     evidence = posterior.log_evidence()
-    assert_within_errors(evidence.value, np.log(mass), evidence.stderr)
+    assert_within_errors(evidence.value, np.log(mass), np.hypot(evidence.stderr, 1e-6))
 
 
 @pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")

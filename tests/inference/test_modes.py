@@ -77,9 +77,9 @@ def test_a_random_scale_is_held_at_its_posterior_mean(rng):
 @pytest.mark.parametrize("dim", [4, 600])
 def test_the_mode_for_counts_where_rates_could_be_negative(dim):
     # Each pair (a, b) has the rates a − b and b. With counts (1, 30) and the prior exp(−a − b),
-    # these are 1/2 and 30/3. With (0, 30), the first is held at 0.
+    # these are 1/2 and 30/3. With (0, 30), a = 0 costs nothing, as a negative rate counts as 0.
     A = sparse.kron(sparse.eye(dim // 2), [[1, -1], [0, 1]])
-    y, expected = np.resize([1, 30, 0, 30], dim), np.resize([10.5, 10, 10, 10], dim)
+    y, expected = np.resize([1, 30, 0, 30], dim), np.resize([10.5, 10, 0, 15], dim)
     posterior = gp.Posterior(
         gp.GibbsPrior(gp.LpBall(dim, 1)), A, y, gp.PoissonCounts(), bounds=(0, None)
     )

@@ -88,6 +88,7 @@ def test_many_well_mixed_coordinates_pass(rng):
 
 
 def press_ctrl_c(monkeypatch, piece):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     completed, calls = runs._completed, []
 
     def pressing(*arguments):

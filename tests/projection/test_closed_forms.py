@@ -174,7 +174,7 @@ def test_heavy_tails_cannot_fake_a_small_divergence(rng):
         (stats.multivariate_normal([0, 0], np.ones((2, 2)), True), {}, ValueError, "subspace"),
         (stats.norm(0, -1), {}, ValueError, "positive"),
         (stats.gamma, {}, TypeError, "frozen"),
-        (np.zeros((5, 2)), {}, TypeError, "use fit"),
+        (np.zeros((5, 2)), {}, TypeError, "learn a prior from them with fit"),
         (stats.norm(), {"dim": 3}, ValueError, r"\(1,\).*\(3,\)"),
         (NORMAL, {"center": [1, 2, 3]}, ValueError, "center"),
         (jnp.sum, {}, TypeError, "pass dim"),

@@ -129,7 +129,7 @@ def _shapes(sums: Sums, settings: Settings) -> tuple[np.ndarray, np.ndarray, np.
     shapes = scatters + settings.pull * _shared_shapes(scatters, counts, sums.contacts)
     shapes /= (counts + settings.pull)[:, None, None]
     sizes = np.einsum("kii->k", shapes) / dim
-    levels = np.full(len(counts), settings.shrinkage**2)
+    levels = np.full(len(counts), settings.shrinkage**2, float)
     if settings.blur:
         # Noise that suits all the examples together could swamp a tight cluster.
         levels = levels.clip(settings.blur**2 * sizes, (3 * settings.blur) ** 2 * sizes)

@@ -15,7 +15,7 @@ from gibbsprior.inference.routes.data_moves import (
     with_suspects,
 )
 from gibbsprior.inference.routes.pilot import rough_fits
-from gibbsprior.inference.routes.stand_in import is_matrix_free, prefers_stand_in
+from gibbsprior.inference.routes.stand_in import is_matrix_free, prefers_stand_in, stored_entries
 from gibbsprior.inference.routes.starts import (
     count_starts,
     dispersed_starts,
@@ -25,8 +25,9 @@ from gibbsprior.inference.routes.starts import (
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT, DataTerm, LinearGaussian
 from gibbsprior.inference.terms.parametric import Parametric
-from gibbsprior.operators.base import Scaling
+from gibbsprior.operators.base import Operator, Scaling
 from gibbsprior.operators.matrix import Matrix, invertible
+from gibbsprior.operators.sparse import Sparse, compact
 from gibbsprior.samplers.chains import Draws, Kernel
 from gibbsprior.samplers.gibbs.banded import ROUNDING, BandedCholesky
 from gibbsprior.samplers.gibbs.bounces import BoxBounces
@@ -38,10 +39,12 @@ from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision
 from gibbsprior.samplers.gibbs.move import Move
 from gibbsprior.samplers.gibbs.norms import NormGibbs
+from gibbsprior.samplers.gibbs.overrelaxation import MOST_STEPS, Overrelaxation, is_local
 from gibbsprior.samplers.gibbs.reflections import BoxReflections
 from gibbsprior.samplers.gibbs.residuals import ResidualStretches
 from gibbsprior.structure.experts import ExpertField
 from gibbsprior.structure.groups import GroupSum
+from gibbsprior.structure.scale import VagueScale
 
 Penalty = GroupSum | ExpertField
 
@@ -73,6 +76,10 @@ def _is_gaussian_given_latents(data: DataTerm) -> bool:
     return is_affine and isinstance(data.noise, Gaussian | RobustNoise)
 
 
+def _is_quadratic(data: DataTerm) -> bool:
+    return _is_gaussian_given_latents(data) and not isinstance(data, Parametric)
+
+
 def _has_local_bound(penalty: Penalty) -> bool:
     return penalty.count == 1 or penalty.operator.absolute() is not None
 
@@ -89,7 +96,7 @@ def _has_start(target: Target) -> bool:
 def kernel(
     target: Target, y: np.ndarray, chains: int, rng: np.random.Generator
 ) -> tuple[Kernel, Draws, Draws]:
-    sweep = gibbs_sweep(target, jax.enable_x64.value)
+    sweep = _overrelaxed(target) or gibbs_sweep(target, jax.enable_x64.value)
     plain, state, data = started(sweep, target, y, chains, rng)
     whole, own = with_suspects(plain, sweep, target, y)
     return whole, state, data | own
@@ -118,15 +125,64 @@ def started(
 
 @remembered
 def gibbs_sweep(target: Target, is_float64: bool = True) -> NormGibbs:
-    """The kernel for x − center."""
+    """The kernel for x − center, with a reversible move."""
     penalty, data = target.declared(GroupSum), target.data
-    is_quadratic = _is_gaussian_given_latents(data) and not isinstance(data, Parametric)
-    build = _factorised if is_quadratic and not is_matrix_free(target) else matrix_free
+    build = _factorised if _is_quadratic(data) and not is_matrix_free(target) else matrix_free
     # In the band the prior's terms nearly cancel, which float32 cannot bear.
     banded = _banded(target, penalty) if is_float64 and isinstance(data, LinearGaussian) else None
-    to_signal, forward, rows, _ = coordinates = banded or build(target, penalty)
-    own, move = GroupSum(rows, penalty.blocks), completed_move(target, coordinates)
-    if data.level.is_random and is_quadratic and prefers_stand_in(target):
+    return _sweep_of(target, banded or build(target, penalty))
+
+
+@remembered
+def _overrelaxed(target: Target) -> NormGibbs | None:
+    """The kernel that reflects one entry at a time, where that is the quickest."""
+    penalty, data, box = target.declared(GroupSum), target.data, target.box
+    if not isinstance(data, LinearGaussian) or penalty.count == 1:
+        return None
+    is_small, identity = not is_matrix_free(target), Scaling(1.0, (target.dim,))
+    if is_small and (data.level.is_random or isinstance(target.prior.scale, VagueScale)):
+        return None  # How stiff it is shows only in the run, and a factorisation does not care.
+    to_signal, forward, rows, sizes = identity, data.forward, penalty.operator, np.ones(())
+    if not is_local(rows):
+        if rows.inverse() is None or not box.is_everything:
+            return None
+        (to_signal, forward, sizes), rows = _coefficients(target, rows), identity
+    if is_small:
+        forward = compact(to_signal.adjoint_rows(data.matrix()))
+    matrix = MatrixFreePrecision(forward, rows, sizes)
+    move = Overrelaxation(matrix, None if box.is_everything else walls_of(target))
+    if is_small and not _beats_factorising(target, move):
+        return None
+    return _sweep_of(target, (to_signal, forward, rows, move))
+
+
+def _beats_factorising(target: Target, move: Overrelaxation) -> bool:
+    """By the measured times of a sweep's parts, in nanoseconds."""
+    matrix, dim, penalty = move.matrix, target.dim, target.declared(GroupSum)
+    probe = np.random.default_rng(0).standard_normal(dim)
+    stiffness = (matrix.rows.apply_rows(probe) ** 2).mean() / target.prior.scale.typical**2
+    steps = move.steps(np.asarray(stiffness * penalty.count / dim), 1.0)
+    count = min(matrix.forward.shape)
+    own = (steps + 1) * (20 * dim + 0.2 * stored_entries(matrix.forward))
+    if isinstance(matrix.forward, Sparse) and target.box.is_everything:
+        return bool(own < 200 * dim)
+    other = 0.02 * min(dim**3 / 3, count**2 * dim) if target.box.is_everything else 0.06 * dim**3
+    return bool(own < other and steps < MOST_STEPS / 2)
+
+
+def _coefficients(target: Target, rows: Operator) -> tuple[Operator, Operator, np.ndarray]:
+    """For z = Wx: the maps to x and to Ax, and about the squared norms of the first's columns."""
+    to_signal = rows.inverse()
+    assert to_signal is not None
+    probes = np.random.default_rng(0).choice([-1.0, 1.0], (8, target.dim))
+    sizes = (to_signal.adjoint_rows(probes) ** 2).mean(axis=0)
+    return to_signal, target.data.forward.after(to_signal), sizes
+
+
+def _sweep_of(target: Target, coordinates: Coordinates) -> NormGibbs:
+    (to_signal, forward, rows, _), data = coordinates, target.data
+    own, move = GroupSum(rows, target.declared(GroupSum).blocks), completed_move(target, coordinates)
+    if data.level.is_random and _is_quadratic(data) and prefers_stand_in(target):
         move = ResidualStretches(move, forward, rows, data.level, data.half_count)
     return NormGibbs(forward, to_signal, move, data.level, data.half_count, own, target.prior.scale)
 
@@ -184,9 +240,7 @@ def matrix_free(target: Target, penalty: Penalty) -> Coordinates:
     prefers_coefficients = not _has_local_bound(penalty) or (is_small and penalty.count == 1)
     if to_signal is not None and prefers_coefficients and target.box.is_everything:
         # A transform such as a wavelet's has no local bound, so the chain runs on its coefficients.
-        probes = np.random.default_rng(0).choice([-1.0, 1.0], (8, target.dim))
-        column_sizes = (to_signal.adjoint_rows(probes) ** 2).mean(axis=0)
-        forward, rows = forward.after(to_signal), identity
+        (to_signal, forward, column_sizes), rows = _coefficients(target, rows), identity
     else:
         to_signal = identity
         rows = Matrix(rows.dense()) if is_small and rows.absolute() is None else rows

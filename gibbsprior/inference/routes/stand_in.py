@@ -12,6 +12,7 @@ from gibbsprior.inference.routes.exact import ellipsoid_posterior
 from gibbsprior.inference.routes.route import Spectra
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT, LinearGaussian
+from gibbsprior.operators.base import Operator
 from gibbsprior.structure.experts import ExpertField
 from gibbsprior.structure.groups import GroupSum
 from gibbsprior.structure.spectrum import DenseSpectrum
@@ -74,10 +75,15 @@ def is_matrix_free(target: Target) -> bool:
     if not target.declares(GroupSum):
         return False
     has_full_map = any(
-        sum(map(np.size, jax.tree.leaves(operator))) >= math.prod(operator.shape) / 4
+        stored_entries(operator) >= math.prod(operator.shape) / 4
         for operator in (target.data.forward, target.declared(GroupSum).operator)
     )
     return not target.data.fits_densely(SVD_LIMIT if has_full_map else _ALWAYS_DENSE)
+
+
+def stored_entries(operator: Operator) -> int:
+    """The size of the largest array that it holds."""
+    return max(map(np.size, jax.tree.leaves(operator)), default=0)
 
 
 def _spectrum(target: Target, weights: np.ndarray) -> DenseSpectrum:

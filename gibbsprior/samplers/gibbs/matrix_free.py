@@ -101,13 +101,17 @@ class MatrixFreePrecision(eqx.Module):
         duration = jnp.minimum(jnp.maximum(rough, smooth), _LONGEST / 1.3)
         return Dynamics(stiffness, inverse_mass, duration * (1 + 0.3 * jnp.tanh(jitter)))
 
+    def gram(self, x: Array) -> Array:
+        """AᵀAx."""
+        if self.spectrum is None:
+            return self.forward.gram(x)
+        waves = self.spectrum * jnp.fft.rfftn(x.reshape(self.grid))
+        return jnp.fft.irfftn(waves, self.grid).ravel()
+
     def _gram(self, x: Array, precision: Array) -> Array:
         if jnp.ndim(precision):
             return self.forward.adjoint(precision * self.forward.apply(x))
-        if self.spectrum is None:
-            return precision * self.forward.gram(x)
-        waves = self.spectrum * jnp.fft.rfftn(x.reshape(self.grid))
-        return precision * jnp.fft.irfftn(waves, self.grid).ravel()
+        return precision * self.gram(x)
 
 
 def prior_precision(

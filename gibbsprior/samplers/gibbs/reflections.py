@@ -70,15 +70,22 @@ def reflections(
     """x, the gap from m's mean ``middle(x)`` to m, and the slack, after ``steps`` pairs."""
 
     def reflect(_: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        # Each entry crosses its slice; the slack is how far the slice lies below the density.
         x, mean, gap, slack = carry
         m = mean + gap
-        reach = jnp.sqrt((x - m) ** 2 + slack)
-        ends = jnp.maximum(m - reach, walls.lower) + jnp.minimum(m + reach, walls.upper)
-        moved = jnp.clip(ends - x, *walls)
-        slack = jnp.maximum(slack + (x - moved) * (x + moved - 2 * m), 0)
+        moved, slack = crossed(x, m, slack, walls)
         mean = middle(moved)
         return moved, mean, mean - m, slack
 
     x, _, gap, slack = jax.lax.fori_loop(0, steps, reflect, (x, middle(x), gap, slack))
     return x, gap, slack
+
+
+def crossed(x: Array, mean: Array, slack: Array, walls: Walls) -> tuple[Array, Array]:
+    """Each entry of x, mirrored across a slice of its truncated Gaussian, and the slack left.
+
+    The slack is how far the slice lies below the density, in units of x².
+    """
+    reach = jnp.sqrt((x - mean) ** 2 + slack)
+    ends = jnp.maximum(mean - reach, walls.lower) + jnp.minimum(mean + reach, walls.upper)
+    moved = jnp.clip(ends - x, *walls)
+    return moved, jnp.maximum(slack + (x - moved) * (x + moved - 2 * mean), 0)

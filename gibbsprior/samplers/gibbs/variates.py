@@ -5,7 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.random import threefry_2x32
 
+from gibbsprior.core.fusion import computed_once
 from gibbsprior.core.precision import Array
 from gibbsprior.numerics.gamma import gamma_attempts
 
@@ -19,18 +21,23 @@ GAMMA_SIZES = (_ATTEMPTS + 1, _ATTEMPTS)
 def random_numbers(
     key: Array, sizes: list[tuple[int, int]], dtype: Any, time: Array
 ) -> list[tuple[Array, Array]]:
-    """Uniform numbers on [0, 1) and normal numbers, for each pair of sizes."""
+    """Uniform numbers on (0, 1) and normal numbers, for each pair of sizes.
+
+    They have 23 random bits each, which takes a third of the time of 52.
+    """
     uniform_ends, normal_ends = np.cumsum(sizes, axis=0).T
     count = int(uniform_ends[-1] + normal_ends[-1])
-    # On a CPU this generator runs over twice as fast as the default.
-    key = jax.random.wrap_key_data(jnp.resize(jax.random.key_data(key), (4,)), impl="threefry4x32")
-    # The branch is always taken. Without it XLA copies the generator into each use of its output.
-    numbers = jax.lax.cond(
-        time >= 0, lambda: jax.random.uniform(key, (count,), dtype), lambda: jnp.zeros(count, dtype)
-    )
-    *uniform, rest = jnp.split(numbers, uniform_ends)
-    normal = 2**0.5 * jax.lax.erf_inv(2 * rest - 1 + jnp.finfo(dtype).eps)
-    return list(zip(uniform, jnp.split(normal, normal_ends[:-1]), strict=True))
+
+    def draw() -> tuple[Array, Array]:
+        words = jnp.arange(count + count % 2, dtype=np.uint32)
+        bits = threefry_2x32(jax.random.key_data(key)[:2], words)[:count]
+        numbers = ((bits >> 9).astype(np.float32) + 0.5) * 2.0**-23
+        uniform, rest = jnp.split(numbers, uniform_ends[-1:])
+        return uniform, 2**0.5 * jax.lax.erf_inv(2 * rest - 1)
+
+    uniform, normal = (part.astype(dtype) for part in computed_once(draw, time * np.float32(1)))
+    parts = jnp.split(uniform, uniform_ends[:-1]), jnp.split(normal, normal_ends[:-1])
+    return list(zip(*parts, strict=True))
 
 
 def standard_gamma(uniform: Array, normal: Array, shape: Array) -> Array:
