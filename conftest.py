@@ -41,3 +41,10 @@ def _example_context(request):
     request.getfixturevalue("monkeypatch").chdir(request.getfixturevalue("tmp_path"))
     yield
     pyplot.close("all")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _bounded_compilations():
+    """Each compiled function holds memory maps, and Linux allows a process only 65,530."""
+    yield
+    jax.clear_caches()

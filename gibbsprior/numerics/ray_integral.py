@@ -50,22 +50,67 @@ class _Grid(NamedTuple):
     nodes: int
 
 
-def log_ray_integral(terms: list[Terms], dim: int) -> tuple[Array, Array]:
-    """The logarithm of the integral, and log r at the highest peak."""
+class Profile(NamedTuple):
+    """Σ ψ(e^u·t), as the coefficients of a cubic spline on cells from u = first + 3·spacing."""
+
+    first: Array
+    spacing: Array
+    spline: Array
+
+    @staticmethod
+    def size(dim: int) -> int:
+        """The length of the spline."""
+        return _extent(dim)[2] + 3
+
+    def log_integral(self, dim: int) -> Array:
+        """The logarithm of the integral."""
+        heights = self._heights(dim, np.zeros(()))
+        return dim * self.first + jax.nn.logsumexp(heights) + jnp.log(self.spacing / _parts(dim))
+
+    def opposite(self, dim: int, u: Array, uniform: Array) -> Array:
+        """The u at the opposite quantile of the integrand, on the lattice through this one.
+
+        That keeps the integrand as the law of u.
+        """
+        step = self.spacing / _parts(dim)
+        index, shift = jnp.divmod(jnp.nan_to_num((u - self.first - 3 * self.spacing) / step), 1)
+        chances = jax.nn.softmax(self._heights(dim, shift))
+        sums, index = jnp.cumsum(chances), index.clip(0, len(chances) - 1).astype(int)
+        level = (1 - sums[index] + uniform * chances[index]).clip(1e-9, 1 - 1e-9)
+        return self.first + 3 * self.spacing + step * ((sums[:-1] < level).sum() + shift)
+
+    def _heights(self, dim: int, shift: Array) -> Array:
+        """The integrand's logarithm less dim·first, on a lattice that resolves every peak."""
+        count, parts = len(self.spline) - 3, _parts(dim)
+        weights = _cubic_weights((np.arange(parts) + shift) / parts)
+        fine = sum(self.spline[tap : tap + count, None] * weights[tap] for tap in range(4))
+        steps = 3 + (jnp.arange(count * parts) + shift) / parts
+        return dim * self.spacing * steps - jnp.ravel(fine)
+
+
+def _parts(dim: int) -> int:
+    return math.ceil(_SPACING * math.sqrt(4 * dim))
+
+
+def _extent(dim: int) -> tuple[float, float, int]:
+    """How far the integrand reaches past its last peak, and past both ends; and the cells."""
+    after = min(math.sqrt(_DEPTH / dim), 2.2)
+    tails = _DEPTH / dim + math.sqrt(_DEPTH / dim) + after
+    return after, tails, math.ceil((_USUAL_SPAN + tails) / _SPACING)
+
+
+def ray_profile(terms: list[Terms], dim: int) -> Profile:
+    """The sum over these terms, wherever the integrand matters."""
     softest = [part.curvatures.min(axis=0) for part in terms]
     pairs = list(zip(terms, softest, strict=True))
     ratio = reduce(jnp.maximum, [(part.curvatures / soft).max() for part, soft in pairs])
-    total = sum((part.squares * soft).sum() for part, soft in pairs)
+    total = sum(part.squares.sum(axis=1) @ soft[:, 0] for part, soft in pairs)
     # Every peak has Σ tψ′ = d, so it lies within ``span`` below ``last``.
     span, last = jax.lax.stop_gradient((jnp.log(ratio) / 2, jnp.log(dim / total) / 2))
-    after = min(math.sqrt(_DEPTH / dim), 2.2)
-    tails = _DEPTH / dim + math.sqrt(_DEPTH / dim) + after
-    count = math.ceil((_USUAL_SPAN + tails) / _SPACING)
+    after, tails, count = _extent(dim)
     spacing = jnp.maximum(span + tails, _USUAL_SPAN + tails) / count
     # Each step of the interpolation needs spare nodes at the ends.
     grid = _Grid(last, after - (count + 3) * spacing, spacing, count + 7)
-    first = last + grid.start
-
     sums = jnp.zeros(grid.nodes, total.dtype)
     for part, soft in pairs:
         if part.squares.size <= _FEW_TERMS:
@@ -73,15 +118,7 @@ def log_ray_integral(terms: list[Terms], dim: int) -> tuple[Array, Array]:
         else:
             depth = _USUAL_SPAN + _NEGLIGIBLE + after + math.log(dim) / 2
             sums += _binned_sums(part, grid, jnp.log(dim / soft) / 2, depth)
-
-    parts = math.ceil(_SPACING * math.sqrt(4 * dim))
-    shares, spline = np.arange(parts) / parts, _spline_coefficients(sums)
-    weights = _cubic_weights(shares)
-    fine = sum(spline[tap : tap + count, None] * weights[tap] for tap in range(4)).ravel()
-    steps = spacing * (3 + np.arange(count * parts) / parts)
-    heights = dim * steps - fine
-    log_integral = dim * first + jax.nn.logsumexp(heights) + jnp.log(spacing / parts)
-    return log_integral, first + steps[jnp.argmax(heights)]
+    return Profile(last + grid.start, spacing, _spline_coefficients(sums))
 
 
 def _plain_sums(terms: Terms, grid: _Grid) -> Array:
@@ -96,11 +133,12 @@ def _binned_sums(terms: Terms, grid: _Grid, largest: Array, depth: float) -> Arr
     kinds, spacing, nodes = len(terms.squares), grid.spacing, grid.nodes + 4
     bins = _BLOCK * math.ceil(depth / _SPACING / _BLOCK)
     least = largest - (bins - 4) * spacing
-    ratios = terms.squares * jnp.exp(2 * (grid.origin - least))
-    logs = jnp.log(jnp.maximum(ratios, 1)) / (2 * spacing)
+    factors, narrow = jnp.exp(2 * (grid.origin - least)), terms.squares.dtype
+    logs = jnp.log(jnp.maximum(terms.squares * factors.astype(narrow), 1))
+    logs /= jnp.asarray(2 * spacing, narrow)
     cells = jnp.minimum(logs.astype(jnp.int32), bins - 4)
     places = (cells + bins * np.arange(kinds, dtype=np.int32)[:, None]).ravel()
-    empty = jnp.zeros(kinds * bins, logs.dtype)
+    empty = jnp.zeros(kinds * bins, factors.dtype)
     histogram = sum(
         jnp.roll(empty.at[places].add(weights, mode="promise_in_bounds"), tap)
         for tap, weights in enumerate(_cubic_weights((logs - cells).ravel()))

@@ -1,7 +1,8 @@
 """Banks of small convolutions, completed by the mean."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import equinox as eqx
@@ -106,13 +107,43 @@ class FilterBanks(Operator):
     def output_shape(self) -> tuple[int, ...]:
         return (sum(map(math.prod, self.blocks)),)
 
+    @property
+    def largest_tap(self) -> Array:
+        """The unit in which any filters fit into float32."""
+        return reduce(jnp.maximum, [abs(bank).max() for bank in self.filters])
+
+    @property
+    def is_blind(self) -> Array:
+        """Whether the filters ignore a constant in any plane."""
+        sums = [abs(bank.reshape(*bank.shape[:3], -1).sum(axis=-1)).max() for bank in self.filters]
+        return reduce(jnp.maximum, sums) <= 1e-12 * self.largest_tap
+
+    def levelled(self, planes: Array) -> Array:
+        """The planes less what the filters ignore, which would only use up their digits."""
+        return planes - self.is_blind * planes.mean(tuple(range(1, planes.ndim)), keepdims=True)
+
     def responses(self, x: Array) -> list[Array]:
         """The image of x, cut into ``blocks``."""
-        planes, parts = self.space.planes(x), []
-        for bank, dilation in zip(self.filters, self.dilations, strict=True):
+        planes = self.space.planes(x)
+        return [*self._filtered(self.filters, planes), self._means(planes)]
+
+    def single_responses(self, x: Array) -> tuple[list[Array], Array]:
+        """``responses`` in float32, which is several times as quick, and the unit of those."""
+        planes = self.space.planes(x)
+        local, means = self.levelled(planes) * self.largest_tap, self._means(planes)
+        unit = jnp.maximum(abs(local).max(), 1e-15 * abs(means).max())
+        unit = jnp.where(unit > 0, unit, 1)
+        filters = [(bank / self.largest_tap).astype(np.float32) for bank in self.filters]
+        parts = self._filtered(filters, (local / unit).astype(np.float32))
+        return [*parts, (means / unit).astype(np.float32)], unit
+
+    def _filtered(self, filters: Sequence[Array], planes: Array) -> Iterator[Array]:
+        for bank, dilation in zip(filters, self.dilations, strict=True):
             columns = patches(planes, bank.shape[3:], "symmetric", dilation)
-            parts.append((bank.reshape(-1, len(columns)) @ columns).reshape(*bank.shape[:2], -1))
-        return [*parts, self.mean_weight * planes.reshape(1, 1, len(planes), -1).mean(axis=-1)]
+            yield (bank.reshape(-1, len(columns)) @ columns).reshape(*bank.shape[:2], -1)
+
+    def _means(self, planes: Array) -> Array:
+        return self.mean_weight * planes.reshape(1, 1, len(planes), -1).mean(axis=-1)
 
     def apply(self, x: Array) -> Array:
         return jnp.concatenate([part.ravel() for part in self.responses(x)])

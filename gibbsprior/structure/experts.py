@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -18,7 +19,7 @@ import numpy as np
 from gibbsprior.core.fusion import computed_once
 from gibbsprior.core.precision import Array
 from gibbsprior.core.space import SignalSpace
-from gibbsprior.numerics.ray_integral import Terms, log_ray_integral
+from gibbsprior.numerics.ray_integral import Profile, Terms, ray_profile
 from gibbsprior.operators.base import Operator
 from gibbsprior.operators.filter_bank import FilterBanks, cut
 
@@ -63,17 +64,12 @@ class Potentials(eqx.Module):
         top, shares = self._shares(squares)
         return -top - jnp.log(sum(shares))
 
-    def mean_precision(self, squares: Array) -> Array:
-        """ψ′(t)/t, the curvature of the parabola that touches ψ from above."""
-        shares = self._shares(squares)[1]
-        return sum(map(jnp.multiply, shares, self.precisions)) / sum(shares)
-
     def draw_precision(self, squares: Array, uniform: Array) -> Array:
         """The precision of a Gaussian drawn given the response, from one uniform number each."""
         alike = jax.tree.map(lambda array: array.astype(squares.dtype), self)
         shares = alike._shares(squares)[1]
-        left, chosen = uniform * sum(shares), jnp.broadcast_to(self.precisions[0], squares.shape)
-        for share, precision in zip(shares, self.precisions[1:], strict=False):
+        left, chosen = uniform * sum(shares), jnp.broadcast_to(alike.precisions[0], squares.shape)
+        for share, precision in zip(shares, alike.precisions[1:], strict=False):
             left -= share
             chosen = jnp.where(left >= 0, precision, chosen)
         return chosen
@@ -84,6 +80,24 @@ class Potentials(eqx.Module):
         logs = [height - precision / 2 * squares for height, precision in pairs]
         top = jax.lax.stop_gradient(reduce(jnp.maximum, logs))
         return top, [jnp.exp(log - top) for log in logs]
+
+
+class Responses(NamedTuple):
+    """Wx in multiples of ``unit``, cut into blocks (size, groups, places)."""
+
+    parts: list[Array]
+    unit: Array
+
+    def inner_product(self, other: Responses, precisions: list[Array]) -> Array:
+        """(Wx)ᵀ diag(precisions) Wx′, for one precision for each group and place."""
+        blocks = zip(self.parts, other.parts, precisions, strict=True)
+        sums = [sum(own * _products(p, q)).astype(self.unit.dtype).sum() for p, q, own in blocks]
+        return self.unit * other.unit * sum(sums)
+
+
+def _products(first: Array, second: Array) -> Array:
+    """Their products, summed within each group. Unlike a reduction, this fuses with what follows."""
+    return reduce(jnp.add, map(jnp.multiply, first, second))
 
 
 class ExpertField(eqx.Module):
@@ -122,37 +136,26 @@ class ExpertField(eqx.Module):
             return self.operator.responses(x)
         return cut(self.operator.apply(x), self.blocks)
 
-    def squares(self, x: Array) -> list[Array]:
-        """The squared norm of each group's responses: (groups, places) for each block."""
-        return [sum(row**2 for row in part) for part in self.responses(x)]
+    def single_responses(self, x: Array) -> Responses:
+        """The same, in float32 where that is quicker."""
+        if isinstance(self.operator, FilterBanks):
+            return Responses(*self.operator.single_responses(x))
+        return Responses(self.responses(x), jnp.ones((), x.dtype))
 
     def energy(self, x: Array) -> Array:
         """−log p(x), where p(0) = 1."""
-        return self.energy_of(self.squares(x))
+        pairs = zip(self.potentials, self.responses(x), strict=True)
+        return sum(psi(_products(part, part)).sum() for psi, part in pairs)
 
-    def energy_of(self, squares: list[Array]) -> Array:
-        """The energy of a point with these ``squares``."""
-        return sum(psi(part).sum() for psi, part in zip(self.potentials, squares, strict=True))
-
-    def draw_precisions(self, x: Array, uniform: Array, scale: Array | float = 1.0) -> Array:
-        """A draw of 1/variance for each row of Wx/scale, from ``count`` uniform numbers."""
+    def draw_precisions(self, responses: Responses, uniform: Array, scale: Array) -> list[Array]:
+        """A draw of 1/variance for each group and place of Wx/scale, from ``count`` numbers."""
         # Probabilities need no more digits than this, and take a fraction of the time.
-        squares = [(part / scale**2).astype(np.float32) for part in self.squares(x)]
+        factor = ((responses.unit / scale) ** 2).astype(np.float32)
+        squares = [factor * _products(part, part).astype(np.float32) for part in responses.parts]
         numbers = cut(uniform.astype(np.float32), [block[1:] for block in self.blocks])
-        drawn = computed_once(
-            lambda: list(map(Potentials.draw_precision, self.potentials, squares, numbers)), x[0]
+        return computed_once(
+            lambda: list(map(Potentials.draw_precision, self.potentials, squares, numbers)), factor
         )
-        return self.per_row(drawn)
-
-    def mean_precisions(self, x: Array) -> Array:
-        """The mean of ``draw_precisions``. The energy's gradient is Wᵀ(these·Wx)."""
-        parts = zip(self.potentials, self.squares(x), strict=True)
-        return self.per_row([psi.mean_precision(squares) for psi, squares in parts])
-
-    def inner_product(self, a: Array, b: Array, precisions: Array) -> Array:
-        """(Wa)ᵀ diag(precisions) Wb, for precisions that are alike within each group."""
-        parts = zip(self.responses(a), self.responses(b), cut(precisions, self.blocks), strict=True)
-        return sum(jnp.vdot(own[0], sum(map(jnp.multiply, p, q))) for p, q, own in parts)
 
     def per_row(self, values: list[Array]) -> Array:
         """One value for each group and place, repeated for each of the group's rows."""
@@ -161,22 +164,24 @@ class ExpertField(eqx.Module):
 
     def gauge(self, x: Array) -> Array:
         """The gauge of one point."""
-        return self.gauge_and_scale(x)[0]
-
-    def gauge_and_scale(self, x: Array) -> tuple[Array, Array]:
-        """The gauge, and the s that maximises s^(−d) p(x/s). At 0 both are 0."""
-        dim, size = len(x), jax.lax.stop_gradient(abs(x).max())
-        unit = jnp.where(size > 0, x / jnp.where(size > 0, size, 1), 1)
+        size = jax.lax.stop_gradient(abs(x).max())
         # Filters in any units give responses whose squares stay within float32.
-        responses = self.responses(unit)
-        peak = jax.lax.stop_gradient(reduce(jnp.maximum, [abs(part).max() for part in responses]))
-        terms = [
-            Terms(sum((row / peak) ** 2 for row in part), psi, psi.precisions)
-            for psi, part in zip(self.potentials, responses, strict=True)
-        ]
-        log_integral, log_radius = log_ray_integral(terms, dim)
-        gauge = jnp.exp((math.lgamma(dim) - log_integral) / dim)
-        return size * peak * gauge, size * peak * jnp.exp(-log_radius)
+        parts = self.responses(jnp.where(size > 0, x / jnp.where(size > 0, size, 1), 1))
+        peak = jax.lax.stop_gradient(reduce(jnp.maximum, [abs(part).max() for part in parts]))
+        unit = Responses([part / peak for part in parts], jnp.ones((), peak.dtype))
+        return size * peak * self.gauge_of(self.profile(unit))
+
+    def profile(self, responses: Responses) -> Profile:
+        """The energy along the ray of the point with these responses."""
+        pairs = zip(self.potentials, responses.parts, strict=True)
+        terms = [Terms(_products(part, part), psi, psi.precisions) for psi, part in pairs]
+        profile = ray_profile(terms, self.operator.shape[1])
+        return profile._replace(first=profile.first - jnp.log(responses.unit))
+
+    def gauge_of(self, profile: Profile) -> Array:
+        """The gauge of the point with this profile."""
+        dim = self.operator.shape[1]
+        return jnp.exp((math.lgamma(dim) - profile.log_integral(dim)) / dim)
 
     def after(self, inner: Operator) -> ExpertField | None:
         """The structure of the gauge x ↦ ‖inner(x)‖."""

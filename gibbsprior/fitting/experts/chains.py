@@ -13,7 +13,7 @@ import numpy as np
 from gibbsprior.fitting.experts.crops import Crops
 
 # Each is 8 times the last, so one exponential and repeated squaring give all the bumps.
-PRECISIONS = 8.0 ** np.arange(-3, 3, dtype=np.float32)
+PRECISIONS = 8.0 ** np.arange(-4, 2, dtype=np.float32)
 
 _STEP, _FRICTION = 1.1, 0.08
 
@@ -84,10 +84,22 @@ def energy_gradient(field: Field, crops: Crops, x: jax.Array) -> Field:
     )
 
 
-def virial(field: Field, crops: Crops, x: jax.Array) -> jax.Array:
-    """x·∇energy for each free entry, which is 1 at the likeliest scale of x."""
-    responses = _Responses.of(field, crops, x)
-    return (responses.slopes * responses.squares).sum() / (x.size - len(x))
+def virial(field: Field, crops: Crops, x: jax.Array, dilate: float = 1.0) -> jax.Array:
+    """x·∇energy for each free entry, at dilate·x. It is 1 at the likeliest scale of x."""
+    squares = dilate**2 * _Responses.of(field, crops, x).squares
+    return (_potentials(field, squares)[2] * crops.inside * squares).sum() / (x.size - len(x))
+
+
+def _potentials(field: Field, squares: jax.Array) -> tuple[list[jax.Array], jax.Array, jax.Array]:
+    """The bumps, their weighted total, and twice the energy's derivative in the squares."""
+    # The limits keep out subnormal numbers, which are slow.
+    bumps = [jnp.exp(-jnp.minimum(PRECISIONS[0] / 2 * squares, 30))]
+    for _ in PRECISIONS[1:]:
+        bumps.append(jnp.where(bumps[-1] > 0.05, bumps[-1], 0) ** 8)
+    terms = [height[:, None] * bump for height, bump in zip(field.heights, bumps, strict=True)]
+    total = 1 + sum(terms)
+    slopes = sum(p * term for p, term in zip(PRECISIONS, terms, strict=True)) / total
+    return bumps, total, field.floor + slopes
 
 
 def _matrix(field: Field) -> jax.Array:
@@ -99,7 +111,6 @@ class _Responses(NamedTuple):
     squares: jax.Array
     bumps: list[jax.Array]
     total: jax.Array
-    slopes: jax.Array
     pulls: jax.Array  # The energy's derivative in each response.
 
     @staticmethod
@@ -107,13 +118,6 @@ class _Responses(NamedTuple):
         patches = crops.patches(x)
         responses = (_matrix(field) @ patches).reshape(*field.filters.shape[:2], -1)
         squares = sum(member**2 for member in responses)
-        # The limits keep out subnormal numbers, which are slow.
-        bumps = [jnp.exp(-jnp.minimum(PRECISIONS[0] / 2 * squares, 30))]
-        for _ in PRECISIONS[1:]:
-            bumps.append(jnp.where(bumps[-1] > 0.05, bumps[-1], 0) ** 8)
-        terms = [height[:, None] * bump for height, bump in zip(field.heights, bumps, strict=True)]
-        total = 1 + sum(terms)
-        slopes = sum(p * term for p, term in zip(PRECISIONS, terms, strict=True)) / total
-        slopes = (field.floor + slopes) * crops.inside
-        pulls = (responses * slopes).reshape(-1, patches.shape[1])
-        return _Responses(patches, squares, bumps, total, slopes, pulls)
+        bumps, total, slopes = _potentials(field, squares)
+        pulls = (responses * (slopes * crops.inside)).reshape(-1, patches.shape[1])
+        return _Responses(patches, squares, bumps, total, pulls)

@@ -13,8 +13,8 @@ from gibbsprior.fitting.experts.crops import along_axes, cosines
 
 # In units of the examples' contrast. A cosine that they lack would otherwise get an infinite gain.
 _LEAST_RESPONSE = 0.3
-_FIRST_HEIGHTS = np.array([1, 1, 1, 1, 0.7, 0.05])
-_FIRST_NORM, _FIRST_FLOOR, _FIRST_REACH = 3.0, 0.003, 1.2
+_FIRST_HEIGHTS = np.array([1, 1, 1, 1, 1, 0.7])
+_FIRST_NORM, _FIRST_FLOOR, _FIRST_REACH = 3.0, 0.0004, 1.2
 
 
 @dataclass(frozen=True)

@@ -36,10 +36,12 @@ _NORMALS = (
 _ADAM = optax.scale_by_adam(b2=0.99)
 _POTENTIAL_RATE = 0.8  # As a part of the filters' rate.
 
-# Noise hides how heavy the tails are, yet they decide which scale a posterior infers. So the virial
-# is held near the value at which the scale of training is the likeliest. That is 1 on a large
-# image, and a little less on crops, whose mirrored edges are smoother than their insides.
-_VIRIAL = 0.95
+# A posterior infers its scale s where the virial is 1. So the virial is held there in training, and
+# above it for rougher signals. With heavier tails s would slide down, and the noise pass for edges.
+# The short chains on mirrored crops measure 0.96 where the exact sampler on an image finds 1.
+_VIRIAL = 0.96
+_LEAST_VIRIALS = {4: 1.15, 8: 1.25, 16: 1.4, 48: 1.6}
+_STRICTNESS = 3.0
 
 
 @dataclass(frozen=True)
@@ -196,9 +198,14 @@ def _gradient(
             )
 
         gradients, ends = jax.lax.map(chain, (ys, item.levels))
-        virial, slope = jax.value_and_grad(
-            lambda f: chains.virial(f._replace(filters=field.filters), crops, ends[0])
-        )(field)
+
+        def penalty(own: Field) -> tuple[jax.Array, jax.Array]:
+            own = own._replace(filters=field.filters)
+            now, *rougher = (chains.virial(own, crops, ends[1], k) for k in (1, *_LEAST_VIRIALS))
+            shortfalls = jax.nn.relu(jnp.array([*_LEAST_VIRIALS.values()]) - jnp.stack(rougher))
+            return _STRICTNESS * excess * now + shortfalls @ shortfalls / 2, now
+
+        slope, virial = jax.grad(penalty, has_aux=True)(field)
         # Errors count in proportion, as in decibels, or dense textures would decide everything.
         steps = jnp.diff(item.crops, axis=int(np.argmax(crops.shape[1:])) + 1)
         weight = 1 / (0.05 + jnp.minimum((3 * steps / high) ** 2, 1).mean())
@@ -207,7 +214,7 @@ def _gradient(
     gradients, slopes, virials, weights = jax.lax.map(one_crop, batch)
     weights /= weights.sum()
     total = jax.tree.map(
-        lambda gradient, slope, stiff: jnp.tensordot(weights, gradient + excess * slope, 1) + stiff,
+        lambda gradient, slope, stiff: jnp.tensordot(weights, gradient + slope, 1) + stiff,
         gradients,
         slopes,
         stiffen(softness / (1 + stiffness) / stiffness.size)[0],

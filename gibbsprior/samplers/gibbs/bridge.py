@@ -16,7 +16,7 @@ from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.operators.base import Operator
 from gibbsprior.samplers.chains import Draws, State
 from gibbsprior.samplers.gibbs.latent_gaussian import (
-    LatentGaussian,
+    Sweep,
     Random,
     gamma_sizes,
     warm_up_rate,
@@ -51,7 +51,7 @@ class Columns(eqx.Module):
         self.likeness = cosines**3 * abs(cosines) * (1 - np.eye(len(images)))
 
 
-class BridgeGibbs(LatentGaussian):
+class BridgeGibbs(Sweep):
     """The sweep. Its move must be reversible in z.
 
     Attributes:

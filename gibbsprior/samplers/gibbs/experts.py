@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gibbsprior.core.precision import Array
+from gibbsprior.numerics.ray_integral import Profile
 from gibbsprior.samplers.chains import Draws, State
 from gibbsprior.samplers.gibbs.latent_gaussian import (
     LatentGaussian,
@@ -33,7 +34,7 @@ class ExpertGibbs(LatentGaussian):
     """The sweep for the body of ``field``, whose dilate has the law ``scale``.
 
     The state's "contrast" is s. It starts infinite, which makes the first prior nearly Gaussian,
-    and edges sharpen as it falls.
+    and edges sharpen as it falls. Its "profile" is the energy along the ray of z.
     """
 
     field: ExpertField
@@ -47,41 +48,41 @@ class ExpertGibbs(LatentGaussian):
             "spread": 0 * z,
             "contrast": np.inf * one,
             "gauge": one,
+            "profile": np.ones((*one.shape, 2 + Profile.size(z.shape[-1]))),
         }
-
-    def random_sizes(self) -> list[tuple[int, int]]:
-        return [(2 * _STRETCHES + GAMMA_SIZES[0], GAMMA_SIZES[1]), (self.field.count, 0)]
 
     def gauge(self, z: Array) -> Array:
         return self.field.gauge(z)
 
     def step(self, key: Array, state: State, data: State, time: Array, warmup: Array) -> State:
-        z, (for_scale, for_prior) = state["z"], self.random_sizes()
-        sizes = [for_prior, for_scale, for_scale, gamma_sizes(self.level)]
-        sizes.append((1, self.move.noise_size(len(z))))
-        first, before, after, for_noise, (test, for_move) = random_numbers(
+        z, field = state["z"], self.field
+        for_scale = 2 * _STRETCHES + GAMMA_SIZES[0], GAMMA_SIZES[1]
+        sizes = [(field.count, 0), for_scale, for_scale, gamma_sizes(self.level)]
+        sizes.append((2, self.move.noise_size(len(z))))
+        (first, _), before, after, for_noise, (uniform, for_move) = random_numbers(
             key, sizes, z.dtype, time
         )
         state = state | _followed(state, time, warmup)
 
         # The same move on both sides of the Gaussian one keeps the whole reversible.
-        new = state | {"variances": self.variances(first, state)}
-        new |= self.rescale(before, new, data)
+        precisions = field.draw_precisions(field.single_responses(z), first, state["contrast"])
+        new = state | self._stretched(before, state, precisions, data)
+        v = field.per_row([new["contrast"] ** 2 / part for part in precisions])
         precision = self.precision(for_noise, new["z"], data)
-        v = new["contrast"] ** 2 * new["variances"]
         new |= self.move.advance(for_move, new, v, precision, data, (time, warmup))
-        new |= self.rescale(after, new, data)
-        new["gauge"] = self.gauge(new["z"])
+        new |= self._stretched(after, new, precisions, data)
+        profile = field.profile(field.single_responses(new["z"]))
+        new |= {"gauge": field.gauge_of(profile), "profile": jnp.hstack(profile)}
 
         gain = self._log_weight(new["gauge"], len(z)) - self._log_weight(state["gauge"], len(z))
-        accept = (jnp.log(test[0]) < gain) | (time <= jnp.minimum(warmup // 2, _UNTESTED))
-        return {name: jnp.where(accept, new[name], old) for name, old in state.items()}
+        accept = (jnp.log(uniform[0]) < gain) | (time <= jnp.minimum(warmup // 2, _UNTESTED))
+        state = {name: jnp.where(accept, new[name], old) for name, old in state.items()}
+        # The variances pin s, so this move sums them out.
+        profile = Profile(*state["profile"][:2], state["profile"][2:])
+        log_radius = profile.opposite(len(z), -jnp.log(state["contrast"]), uniform[1])
+        return state | {"contrast": jnp.exp(-log_radius)}
 
-    def variances(self, random: Random, state: State) -> Array:
-        """A draw of the variance of each row of Wz/s."""
-        return 1 / self.field.draw_precisions(state["z"], random[0], state["contrast"])
-
-    def rescale(self, random: Random, state: State, data: State) -> State:
+    def _stretched(self, random: Random, state: State, precisions: list[Array], data: State) -> State:
         """Metropolis moves that stretch z with s integrated out, and then a draw of s.
 
         Most of what tells s is the size of fluctuations that the data do not see, so the two
@@ -89,8 +90,9 @@ class ExpertGibbs(LatentGaussian):
         """
         z, pivot, (uniform, normal) = state["z"], self._pivot(state), random
         gap, dim = z - pivot, len(z)
-        pairs, precisions = [(z, z), (z, pivot), (pivot, pivot)], 1 / state["variances"]
-        own, mixed, fixed = (self.field.inner_product(*pair, precisions) for pair in pairs)
+        now, base = self.field.single_responses(z), self.field.single_responses(pivot)
+        pairs = [(now, now), (now, base), (base, base)]
+        own, mixed, fixed = (first.inner_product(second, precisions) for first, second in pairs)
         typical, shift = self.forward.apply(pivot), self.forward.apply(gap)
 
         def squares(factor: Array) -> Array:

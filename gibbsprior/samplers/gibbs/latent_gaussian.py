@@ -18,7 +18,7 @@ Random = tuple[Array, Array]
 
 
 class LatentGaussian(Kernel):
-    """The sweep, in coordinates z with x = to_signal(z). A subclass gives the prior's two steps.
+    """What the sweeps share. They run in coordinates z, with x = to_signal(z).
 
     ``data`` holds "y" and its "backprojection" Aᵀy.
 
@@ -37,35 +37,12 @@ class LatentGaussian(Kernel):
     half_count: np.ndarray
 
     @abc.abstractmethod
-    def random_sizes(self) -> list[tuple[int, int]]:
-        """How many uniform and normal numbers ``rescale`` takes, and ``variances``."""
-
-    @abc.abstractmethod
-    def rescale(self, random: Random, state: State, data: State) -> State:
-        """The entries changed by moves of the prior's scale, with the variances summed out."""
-
-    @abc.abstractmethod
-    def variances(self, random: Random, state: State) -> Array:
-        """A draw of the variance of each row of Wz."""
-
-    @abc.abstractmethod
     def gauge(self, z: Array) -> Array:
         """The prior's gauge."""
 
     def init(self, z: np.ndarray) -> Draws:
         """States at the points along the last axis."""
         return {"z": z} | self.move.init(z)
-
-    def step(self, key: Array, state: State, data: State, time: Array, warmup: Array) -> State:
-        z, clock = state["z"], (time, warmup)
-        sizes = [*self.random_sizes(), gamma_sizes(self.level), (0, self.move.noise_size(len(z)))]
-        for_scale, for_prior, for_noise, (_, for_move) = random_numbers(key, sizes, z.dtype, time)
-        state = state | _followed(state, clock)
-
-        state |= self.rescale(for_scale, state, data)
-        variances = self.variances(for_prior, state)
-        precision = self.precision(for_noise, state["z"], data)
-        return state | self.move.advance(for_move, state, variances, precision, data, clock)
 
     def precision(self, random: Random, z: Array, data: State) -> Array:
         """A draw of the noise's precision."""
@@ -82,6 +59,33 @@ class LatentGaussian(Kernel):
 
     def _misfit(self, z: Array, data: State) -> Array:
         return self.move.misfit(self.forward.apply(z), data["y"])
+
+
+class Sweep(LatentGaussian):
+    """The usual sweep: the scale, the variances, the noise, the signal. A subclass gives two."""
+
+    @abc.abstractmethod
+    def random_sizes(self) -> list[tuple[int, int]]:
+        """How many uniform and normal numbers ``rescale`` takes, and ``variances``."""
+
+    @abc.abstractmethod
+    def rescale(self, random: Random, state: State, data: State) -> State:
+        """The entries changed by moves of the prior's scale, with the variances summed out."""
+
+    @abc.abstractmethod
+    def variances(self, random: Random, state: State) -> Array:
+        """A draw of the variance of each row of Wz."""
+
+    def step(self, key: Array, state: State, data: State, time: Array, warmup: Array) -> State:
+        z, clock = state["z"], (time, warmup)
+        sizes = [*self.random_sizes(), gamma_sizes(self.level), (0, self.move.noise_size(len(z)))]
+        for_scale, for_prior, for_noise, (_, for_move) = random_numbers(key, sizes, z.dtype, time)
+        state = state | _followed(state, clock)
+
+        state |= self.rescale(for_scale, state, data)
+        variances = self.variances(for_prior, state)
+        precision = self.precision(for_noise, state["z"], data)
+        return state | self.move.advance(for_move, state, variances, precision, data, clock)
 
 
 def gamma_sizes(law: ScaleLaw) -> tuple[int, int]:

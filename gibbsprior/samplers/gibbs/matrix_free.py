@@ -121,10 +121,10 @@ def prior_precision(
 
     The filters in a group of ``FilterBanks`` must share their variance.
     """
-    weights = 1 / v
     if isinstance(rows, FilterBanks):
-        stencil = Stencil(rows, [part[0] for part in cut(weights, rows.blocks)])
+        stencil = Stencil(rows, [1 / part[0] for part in cut(v, rows.blocks)])
         return stencil, stencil.diagonal_bound()
+    weights = 1 / v
     return lambda x: rows.adjoint(weights * rows.apply(x)), _mass(bound, weights)
 
 

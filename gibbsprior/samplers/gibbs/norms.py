@@ -14,7 +14,7 @@ import numpy as np
 from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
 from gibbsprior.samplers.chains import Draws, State
-from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian, Random, gamma_sizes
+from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian, Random, Sweep, gamma_sizes
 from gibbsprior.samplers.gibbs.variates import standard_gamma, unit_variances
 from gibbsprior.structure.groups import GroupSum
 from gibbsprior.structure.scale import ScaleLaw
@@ -24,7 +24,7 @@ STRETCH_SIZE = 2 * _STRETCHES
 """How many uniform numbers ``stretched`` takes."""
 
 
-class NormGibbs(LatentGaussian):
+class NormGibbs(Sweep):
     """The sweep for the gauge ``penalty``, whose dilate has the law ``scale``."""
 
     penalty: GroupSum
