@@ -56,7 +56,8 @@ class ExpertsBody(StarBody):
         self.shape, self.channel_axis, self.is_complex = space.shape, space.channel_axis, is_complex
         self.banks = tuple(_checked(bank, len(space.grid), space.plane_count) for bank in banks)
         if mean_weight is None:
-            mean_weight = max(abs(b.filters).max() / b.deviations.max() for b in self.banks)
+            experts = [bank for bank in self.banks if bank.power == 1]
+            mean_weight = max(abs(b.filters).max() / b.deviations.max() for b in experts)
             mean_weight /= MEAN_WIDTH
         self.mean_weight = positive("mean_weight", mean_weight)
 
@@ -99,7 +100,7 @@ class ExpertsBody(StarBody):
         return ExpertsBody(self.banks, shape, self.channel_axis, self.mean_weight, self.is_complex)
 
     def decide_convexity(self, seed: int) -> Verdict:
-        if all(bank.log_weights.shape[1] == 1 for bank in self.banks):
+        if all(bank.log_weights.shape[1] == bank.power == 1 for bank in self.banks):
             return Verdict(True, True, "every expert is one Gaussian, so the body is an ellipsoid")
         if self.dim <= DECIDED_LIMIT:
             return super().decide_convexity(seed)
@@ -133,4 +134,5 @@ def _checked(bank: Bank, rank: int, channels: int) -> Bank:
         )
     if (deviations <= 0).any():
         raise ValueError(f"deviations must be positive, but one is {deviations.min()}.")
-    return Bank(filters, log_weights, deviations, integer("dilation", bank.dilation, 1))
+    dilation, power = integer("dilation", bank.dilation), integer("power", bank.power)
+    return Bank(filters, log_weights, deviations, dilation, power)

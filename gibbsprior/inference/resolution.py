@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gibbsprior.inference.target import Target
+from gibbsprior.structure.experts import ExpertField
 from gibbsprior.structure.scale import VagueScale
 
 _DETECTABLE = 4.0
@@ -28,7 +29,10 @@ def with_scale_floor(target: Target, values: np.ndarray) -> Target:
         return target
     spike = np.zeros((space.plane_count, *space.grid))
     spike[(0, *np.array(space.grid) // 2)] = _DETECTABLE / gain
-    floor = target.prior.gauge_rows(space.from_planes(spike))
+    # A cap on contrast charges a spike √d times its due, so there one entry of noise stands in.
+    grain = probe[0] / (gain * target.dim)
+    faintest = grain if target.declares(ExpertField) else space.from_planes(spike)
+    floor = target.prior.gauge_rows(faintest)
     # The same target keeps its factorisations.
     if floor == scale.b:
         return target

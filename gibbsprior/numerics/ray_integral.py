@@ -49,6 +49,9 @@ class _Grid(NamedTuple):
     spacing: Array
     nodes: int
 
+    def squared_radii(self) -> Array:
+        return jnp.exp(2 * (self.origin + self.start + self.spacing * np.arange(self.nodes)))
+
 
 class Profile(NamedTuple):
     """Σ ψ(e^u·t), as the coefficients of a cubic spline on cells from u = first + 3·spacing."""
@@ -59,25 +62,31 @@ class Profile(NamedTuple):
 
     @staticmethod
     def size(dim: int) -> int:
-        """The length of the spline."""
-        return _extent(dim)[2] + 3
+        """How many numbers it holds."""
+        return _extent(dim)[2] + 5
+
+    @staticmethod
+    def of(numbers: Array) -> "Profile":
+        """From its fields, end to end."""
+        return Profile(numbers[0], numbers[1], numbers[2:])
 
     def log_integral(self, dim: int) -> Array:
         """The logarithm of the integral."""
         heights = self._heights(dim, np.zeros(()))
         return dim * self.first + jax.nn.logsumexp(heights) + jnp.log(self.spacing / _parts(dim))
 
-    def opposite(self, dim: int, u: Array, uniform: Array) -> Array:
-        """The u at the opposite quantile of the integrand, on the lattice through this one.
+    def draw(self, dim: int, uniform: Array, last: Array) -> Array:
+        """A draw of u from the integrand, by two uniform numbers: a lattice, and a point of it.
 
-        That keeps the integrand as the law of u.
+        Unless the ``last`` draw is NaN, this one is at its opposite quantile on its lattice.
         """
-        step = self.spacing / _parts(dim)
-        index, shift = jnp.divmod(jnp.nan_to_num((u - self.first - 3 * self.spacing) / step), 1)
+        step, origin = self.spacing / _parts(dim), self.first + 3 * self.spacing
+        is_new = jnp.isnan(last)
+        index, shift = jnp.divmod(jnp.where(is_new, uniform[0], (last - origin) / step), 1)
         chances = jax.nn.softmax(self._heights(dim, shift))
         sums, index = jnp.cumsum(chances), index.clip(0, len(chances) - 1).astype(int)
-        level = (1 - sums[index] + uniform * chances[index]).clip(1e-9, 1 - 1e-9)
-        return self.first + 3 * self.spacing + step * ((sums[:-1] < level).sum() + shift)
+        level = jnp.where(is_new, uniform[1], 1 - sums[index] + uniform[1] * chances[index])
+        return origin + step * ((sums[:-1] < level.clip(1e-9, 1 - 1e-9)).sum() + shift)
 
     def _heights(self, dim: int, shift: Array) -> Array:
         """The integrand's logarithm less dim·first, on a lattice that resolves every peak."""
@@ -89,7 +98,7 @@ class Profile(NamedTuple):
 
 
 def _parts(dim: int) -> int:
-    return math.ceil(_SPACING * math.sqrt(4 * dim))
+    return math.ceil(_SPACING * math.sqrt(16 * dim))
 
 
 def _extent(dim: int) -> tuple[float, float, int]:
@@ -99,19 +108,20 @@ def _extent(dim: int) -> tuple[float, float, int]:
     return after, tails, math.ceil((_USUAL_SPAN + tails) / _SPACING)
 
 
-def ray_profile(terms: list[Terms], dim: int) -> Profile:
-    """The sum over these terms, wherever the integrand matters."""
+def ray_profile(terms: list[Terms], dim: int, cap: Array | float = 0.0, power: int = 1) -> Profile:
+    """The sum of these terms and (dim/2)·(cap·r²)^power/power, wherever the integrand matters."""
     softest = [part.curvatures.min(axis=0) for part in terms]
     pairs = list(zip(terms, softest, strict=True))
     ratio = reduce(jnp.maximum, [(part.curvatures / soft).max() for part, soft in pairs])
     total = sum(part.squares.sum(axis=1) @ soft[:, 0] for part, soft in pairs)
     # Every peak has Σ tψ′ = d, so it lies within ``span`` below ``last``.
-    span, last = jax.lax.stop_gradient((jnp.log(ratio) / 2, jnp.log(dim / total) / 2))
+    span = jnp.log(ratio) / 2 + (power > 1) * math.log(2) / 2
+    span, last = jax.lax.stop_gradient((span, -jnp.log(jnp.maximum(total / dim, cap)) / 2))
     after, tails, count = _extent(dim)
     spacing = jnp.maximum(span + tails, _USUAL_SPAN + tails) / count
     # Each step of the interpolation needs spare nodes at the ends.
     grid = _Grid(last, after - (count + 3) * spacing, spacing, count + 7)
-    sums = jnp.zeros(grid.nodes, total.dtype)
+    sums = dim / 2 * (cap * grid.squared_radii()) ** power / power
     for part, soft in pairs:
         if part.squares.size <= _FEW_TERMS:
             sums += _plain_sums(part, grid)
@@ -123,8 +133,7 @@ def ray_profile(terms: list[Terms], dim: int) -> Profile:
 
 def _plain_sums(terms: Terms, grid: _Grid) -> Array:
     """Σ ψ(e^u·t) at each node."""
-    radii = jnp.exp(2 * (grid.origin + grid.start + grid.spacing * np.arange(grid.nodes)))
-    scaled = (terms.squares[..., None] * radii).reshape(len(terms.squares), -1)
+    scaled = (terms.squares[..., None] * grid.squared_radii()).reshape(len(terms.squares), -1)
     return terms.potential(scaled).reshape(-1, grid.nodes).sum(axis=0)
 
 

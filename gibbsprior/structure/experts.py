@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -33,12 +34,16 @@ class Bank(eqx.Module):
         log_weights: Of shape (groups, rungs): the weights of the Gaussians, up to a factor.
         deviations: Their standard deviations, of that shape or (rungs,).
         dilation: The distance between a filter's taps.
+        power: n. Above 1 the bank is a cap: its one Gaussian, whose energy would be d·c/2, has the
+            energy d·cⁿ/2n. That costs little up to some contrast of the whole signal, and much
+            beyond it. A field has at most one.
     """
 
     filters: Array
     log_weights: Array
     deviations: Array
     dilation: int = eqx.field(static=True, default=1)
+    power: int = eqx.field(static=True, default=1)
 
 
 class Potentials(eqx.Module):
@@ -88,16 +93,10 @@ class Responses(NamedTuple):
     parts: list[Array]
     unit: Array
 
-    def inner_product(self, other: Responses, precisions: list[Array]) -> Array:
-        """(Wx)ᵀ diag(precisions) Wx′, for one precision for each group and place."""
-        blocks = zip(self.parts, other.parts, precisions, strict=True)
-        sums = [sum(own * _products(p, q)).astype(self.unit.dtype).sum() for p, q, own in blocks]
-        return self.unit * other.unit * sum(sums)
 
-
-def _products(first: Array, second: Array) -> Array:
-    """Their products, summed within each group. Unlike a reduction, this fuses with what follows."""
-    return reduce(jnp.add, map(jnp.multiply, first, second))
+def _squares(part: Array) -> Array:
+    """Those of each group's norm. Unlike a reduction, this fuses with what follows."""
+    return reduce(jnp.add, [row**2 for row in part])
 
 
 class ExpertField(eqx.Module):
@@ -108,11 +107,15 @@ class ExpertField(eqx.Module):
         potentials: Those of each block.
         blocks: Shapes (size, groups, places) that cut W's rows in order. The ``size`` rows of a
             group at one place share a variance.
+        cap: The index of the block that is a cap, if any.
+        cap_power: Its power.
     """
 
     operator: Operator
     potentials: tuple[Potentials, ...]
     blocks: tuple[tuple[int, int, int], ...] = eqx.field(static=True)
+    cap: int | None = eqx.field(static=True)
+    cap_power: int = eqx.field(static=True)
 
     @staticmethod
     def of(banks: Sequence[Bank], mean_weight: Array, space: SignalSpace) -> ExpertField:
@@ -123,7 +126,9 @@ class ExpertField(eqx.Module):
         filters, dilations = zip(*((bank.filters, bank.dilation) for bank in banks), strict=True)
         operator = FilterBanks(filters, mean_weight, dilations, space)
         gaussian = Potentials(np.zeros((1, 1, 1)), np.ones((1, 1, 1)))
-        return ExpertField(operator, (*map(Potentials.of, banks), gaussian), operator.blocks)
+        cap, power = next(((i, b.power) for i, b in enumerate(banks) if b.power > 1), (None, 1))
+        potentials = *map(Potentials.of, banks), gaussian
+        return ExpertField(operator, potentials, operator.blocks, cap, power)
 
     @property
     def count(self) -> int:
@@ -144,18 +149,38 @@ class ExpertField(eqx.Module):
 
     def energy(self, x: Array) -> Array:
         """−log p(x), where p(0) = 1."""
-        pairs = zip(self.potentials, self.responses(x), strict=True)
-        return sum(psi(_products(part, part)).sum() for psi, part in pairs)
+        responses = Responses(self.responses(x), jnp.ones((), x.dtype))
+        capped = len(x) / 2 * self.cap_size(responses) ** self.cap_power / self.cap_power
+        return capped + sum(term.potential(term.squares).sum() for term in self._terms(responses))
 
-    def draw_precisions(self, responses: Responses, uniform: Array, scale: Array) -> list[Array]:
+    def cap_size(self, responses: Responses) -> Array:
+        """The cap's c, or 0."""
+        if self.cap is None:
+            return jnp.zeros_like(responses.unit)
+        total = _squares(responses.parts[self.cap]).astype(responses.unit.dtype).sum()
+        precision = self.potentials[self.cap].precisions.sum() * responses.unit**2
+        return precision * total / self.operator.shape[1]
+
+    def cap_slope(self, responses: Responses, scale: Array) -> Array:
+        """At Wx/scale, the factor by which the cap's tangent multiplies its Gaussian's energy."""
+        return (self.cap_size(responses) / scale**2) ** (self.cap_power - 1)
+
+    def draw_precisions(
+        self, responses: Responses, uniform: Array, scale: Array, cap_slope: Array
+    ) -> list[Array]:
         """A draw of 1/variance for each group and place of Wx/scale, from ``count`` numbers."""
         # Probabilities need no more digits than this, and take a fraction of the time.
         factor = ((responses.unit / scale) ** 2).astype(np.float32)
-        squares = [factor * _products(part, part).astype(np.float32) for part in responses.parts]
+        squares = [factor * _squares(part).astype(np.float32) for part in responses.parts]
         numbers = cut(uniform.astype(np.float32), [block[1:] for block in self.blocks])
-        return computed_once(
+        drawn = computed_once(
             lambda: list(map(Potentials.draw_precision, self.potentials, squares, numbers)), factor
         )
+        return [cap_slope * part if i == self.cap else part for i, part in enumerate(drawn)]
+
+    def _terms(self, responses: Responses) -> list[Terms]:
+        pairs = enumerate(zip(self.potentials, responses.parts, strict=True))
+        return [Terms(_squares(part), psi, psi.precisions) for i, (psi, part) in pairs if i != self.cap]
 
     def per_row(self, values: list[Array]) -> Array:
         """One value for each group and place, repeated for each of the group's rows."""
@@ -173,9 +198,8 @@ class ExpertField(eqx.Module):
 
     def profile(self, responses: Responses) -> Profile:
         """The energy along the ray of the point with these responses."""
-        pairs = zip(self.potentials, responses.parts, strict=True)
-        terms = [Terms(_products(part, part), psi, psi.precisions) for psi, part in pairs]
-        profile = ray_profile(terms, self.operator.shape[1])
+        cap = self.cap_size(responses._replace(unit=jnp.ones_like(responses.unit)))
+        profile = ray_profile(self._terms(responses), self.operator.shape[1], cap, self.cap_power)
         return profile._replace(first=profile.first - jnp.log(responses.unit))
 
     def gauge_of(self, profile: Profile) -> Array:
@@ -187,4 +211,4 @@ class ExpertField(eqx.Module):
         """The structure of the gauge x ↦ ‖inner(x)‖."""
         if inner.shape[0] != inner.shape[1]:
             return None  # A section keeps the old exponent, which is not its own dimension.
-        return ExpertField(self.operator.after(inner), self.potentials, self.blocks)
+        return replace(self, operator=self.operator.after(inner))

@@ -1,12 +1,31 @@
 """From a learned field to the bank of a body."""
 
+import math
+
 import numpy as np
 from scipy import optimize
 
-from gibbsprior.fitting.experts.chains import PRECISIONS, Field
+from gibbsprior.fitting.experts.chains import CAP_SHARE, LAG, LAG_GAIN, PRECISIONS, Field
 from gibbsprior.structure.experts import Bank
 
 _NEGLIGIBLE, _UNUSED = 1e-12, 3e-3
+_CAP_POWER = 4
+
+
+def banks_of(field: Field, copies: int = 1) -> list[Bank]:
+    """The field's ``bank_of``, and a cap on the signal's contrast.
+
+    Natural signals look alike at all contrasts, so without a cap the data would hardly tell a
+    posterior's scale. It would wander, to where the experts were never trained.
+    """
+    bank = bank_of(field, copies)
+    planes, *taps = bank.filters.shape[2:]
+    window = [min(size, 2) for size in taps]
+    corner = np.eye(1, math.prod(window)).reshape(window)
+    steps = [np.flip(corner, axis) - corner for axis, size in enumerate(window) if size > 1]
+    filters = np.einsum("ab,s...->asb...", np.eye(planes), steps).reshape(-1, 1, planes, *window)
+    deviation = np.sqrt([len(steps) * LAG_GAIN / CAP_SHARE ** (1 / _CAP_POWER)])
+    return [bank, Bank(filters, np.zeros((1, 1)), deviation, LAG, _CAP_POWER)]
 
 
 def bank_of(field: Field, copies: int = 1) -> Bank:

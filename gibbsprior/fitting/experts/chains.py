@@ -15,7 +15,13 @@ from gibbsprior.fitting.experts.crops import Crops
 # Each is 8 times the last, so one exponential and repeated squaring give all the bumps.
 PRECISIONS = 8.0 ** np.arange(-4, 2, dtype=np.float32)
 
-_STEP, _FRICTION = 1.1, 0.08
+LAG, LAG_GAIN = 2, 2.4
+"""Contrast is measured by steps of this length, whose squares are about so many times those of 1."""
+
+CAP_SHARE = 0.015
+"""The part of the virial that the cap on contrast supplies, at a contrast of 1."""
+
+_STEP, _FRICTION = 1.1, 0.17
 
 
 class Field(NamedTuple):
@@ -59,11 +65,12 @@ def advance(
 ) -> State:
     """One BAOAB step for each row of standard normal ``kicks``."""
     reach, kept = _STEP / jnp.sqrt(mass), (1 - _FRICTION) ** 0.5
+    cap = CAP_SHARE / LAG_GAIN * crops.step_power(LAG)
 
     def step(state: State, kick: jax.Array) -> tuple[State, None]:
         x, velocity = state
         pulls = _Responses.of(field, crops, x).pulls
-        slope = crops.fold(_matrix(field).T @ pulls) + (x - y) / sd**2
+        slope = crops.fold(_matrix(field).T @ pulls) + cap * x + (x - y) / sd**2
         before = velocity - reach * slope
         after = kept * before + _FRICTION**0.5 * kick
         return State(x + reach * (before + after) / 2, after), None

@@ -89,6 +89,11 @@ class Crops:
         squares = squares.reshape(self.shape[0], *(m for n in self.shape[1:] for m in (2, n)))
         return squares.sum(range(1, squares.ndim, 2))
 
+    def step_power(self, lag: int) -> np.ndarray:
+        """The same for steps of this length, averaged over the axes."""
+        waves = [4 * np.sin(np.pi * lag * np.arange(n) / (2 * n)) ** 2 for n in self.shape[1:]]
+        return np.float32(sum(np.ix_(*waves)) / sum(n > 1 for n in self.shape[1:]))
+
     @property
     def _padded(self) -> tuple[int, ...]:
         return tuple(n + k - 1 for n, k in zip(self.shape[1:], self.window[1:], strict=True))

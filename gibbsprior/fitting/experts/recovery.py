@@ -36,10 +36,9 @@ _NORMALS = (
 _ADAM = optax.scale_by_adam(b2=0.99)
 _POTENTIAL_RATE = 0.8  # As a part of the filters' rate.
 
-# A posterior infers its scale s where the virial is 1. So the virial is held there in training, and
-# above it for rougher signals. With heavier tails s would slide down, and the noise pass for edges.
-# The short chains on mirrored crops measure 0.96 where the exact sampler on an image finds 1.
-_VIRIAL = 0.96
+# A posterior infers its scale s where the virial is 1. Below 1, s falls until the cap on contrast
+# holds it. Rough signals must have more, or noise would pass for texture.
+_VIRIAL = 0.95
 _LEAST_VIRIALS = {4: 1.15, 8: 1.25, 16: 1.4, 48: 1.6}
 _STRICTNESS = 3.0
 
@@ -75,10 +74,14 @@ class _Batch(NamedTuple):
 
 
 def contrast(signals: np.ndarray) -> np.ndarray:
-    """The root mean square step between neighbours, of signals (count, channels, *space)."""
-    axes = [axis for axis in range(2, signals.ndim) if signals.shape[axis] > 1]
-    steps = [np.diff(signals, axis=axis).reshape(len(signals), -1) for axis in axes]
-    return np.sqrt(np.mean([(step**2).mean(axis=1) for step in steps], axis=0))
+    """About the root mean square step between neighbours, of signals (count, channels, *space)."""
+    squares = []
+    for axis in (axis for axis in range(2, signals.ndim) if signals.shape[axis] > 1):
+        along = np.moveaxis(signals, axis, -1)
+        ahead = np.concatenate([along, along[..., ::-1][..., : chains.LAG]], axis=-1)
+        steps = ahead[..., chains.LAG :] - along
+        squares.append((steps**2).mean(axis=tuple(range(1, signals.ndim))))
+    return np.sqrt(np.mean(squares, axis=0) / chains.LAG_GAIN)
 
 
 class Learner:
@@ -105,10 +108,9 @@ class Learner:
         self.rng = np.random.default_rng(seed)
         channels = examples.shape[1]
         self.crops = Crops((channels, *crop), (channels, *layout.taps))
-        self.log_scales = np.zeros(len(examples))
         self.excess = 0.0  # A running mean of the virial, less its target.
         with jax.enable_x64(False):
-            self.basis = whitened_basis(self._draw(_PATCHES, self.crops.window)[1], layout.copies)
+            self.basis = whitened_basis(self._draw(_PATCHES, self.crops.window), layout.copies)
             self.parameters = first_parameters(layout, self.basis, self.rng)
 
     @property
@@ -130,13 +132,12 @@ class Learner:
 
     def _step(self, stage: Stage, rate: float, moments: Any, store: jax.Array) -> Any:
         rng, (low, high) = self.rng, stage.noise
-        owners, crops = self._draw(_BATCH, self.crops.shape)
+        crops = self._draw(_BATCH, self.crops.shape)
         noise = low * (high / low) ** ((np.arange(_BATCH) + rng.random(_BATCH)) / _BATCH)
         crops += stage.dither * rng.standard_normal(crops.shape, np.float32)
-        scales = np.exp(self.log_scales[owners])
         batch = _Batch(
-            (crops.T / scales).T.astype(np.float32),
-            np.outer(noise / scales, [stage.kept, 1]).astype(np.float32),
+            crops,
+            np.outer(noise, [stage.kept, 1]).astype(np.float32),
             rng.standard_normal((_BATCH, 3, *self.crops.shape), np.float32),
             rng.integers(2**32, size=_BATCH, dtype=np.uint32),
         )
@@ -145,15 +146,11 @@ class Learner:
             stage.softness, self.excess,
         )  # fmt: skip
         self.parameters, moments = _update(self.parameters, gradient, moments, rate)
-        # Each example has a scale of its own, as it would in a posterior.
-        excesses = np.nan_to_num(virials) - _VIRIAL
-        self.log_scales[owners] += np.clip(excesses / 2, -0.15, 0.15)
-        self.log_scales -= self.shares @ self.log_scales
-        self.excess += 0.1 * (float(excesses.mean()) - self.excess)
+        self.excess += 0.1 * (float(np.nan_to_num(virials).mean()) - _VIRIAL - self.excess)
         return moments
 
-    def _draw(self, count: int, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-        """Random examples, and a random crop of each."""
+    def _draw(self, count: int, shape: tuple[int, ...]) -> np.ndarray:
+        """Random crops of random examples."""
         rng, rank = self.rng, len(shape) - 1
         owners, crops = rng.choice(len(self.examples), count, p=self.shares), []
         for owner in owners:
@@ -163,7 +160,7 @@ class Learner:
                 crop = np.flip(crop, tuple(1 + np.flatnonzero(rng.random(rank) < 0.5)))
                 crop = crop.transpose(0, *1 + rng.permutation(rank))
             crops.append(crop)
-        return owners, np.stack(crops)
+        return np.stack(crops)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -200,10 +197,9 @@ def _gradient(
         gradients, ends = jax.lax.map(chain, (ys, item.levels))
 
         def penalty(own: Field) -> tuple[jax.Array, jax.Array]:
-            own = own._replace(filters=field.filters)
             now, *rougher = (chains.virial(own, crops, ends[1], k) for k in (1, *_LEAST_VIRIALS))
             shortfalls = jax.nn.relu(jnp.array([*_LEAST_VIRIALS.values()]) - jnp.stack(rougher))
-            return _STRICTNESS * excess * now + shortfalls @ shortfalls / 2, now
+            return _STRICTNESS * jax.nn.relu(excess) * now + shortfalls @ shortfalls / 2, now
 
         slope, virial = jax.grad(penalty, has_aux=True)(field)
         # Errors count in proportion, as in decibels, or dense textures would decide everything.

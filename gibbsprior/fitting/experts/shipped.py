@@ -7,7 +7,7 @@ import numpy as np
 from gibbsprior.bodies.experts import ExpertsBody
 from gibbsprior.core.checks import one_of
 from gibbsprior.core.space import SignalSpace
-from gibbsprior.fitting.experts.banks import bank_of
+from gibbsprior.fitting.experts.banks import banks_of
 from gibbsprior.fitting.experts.chains import Field
 from gibbsprior.priors.gibbs import GibbsPrior
 from gibbsprior.structure.scale import VagueScale
@@ -59,6 +59,6 @@ def image_prior(
     name = "colour" if kind == "photograph" and space.channels == 3 else kind
     with np.load(WEIGHTS / f"{name}_{rank}.npz") as stored:
         field = Field(**stored)
-    bank = bank_of(field, space.plane_count // field.filters.shape[2])
-    body = ExpertsBody([bank], shape, channel_axis, is_complex=space.is_complex)
+    banks = banks_of(field, space.plane_count // field.filters.shape[2])
+    body = ExpertsBody(banks, shape, channel_axis, is_complex=space.is_complex)
     return GibbsPrior(body, scale=VagueScale())

@@ -10,7 +10,7 @@ from gibbsprior.bodies.experts import ExpertsBody
 from gibbsprior.core.checks import require_memory
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.fitting.examples import Examples
-from gibbsprior.fitting.experts.banks import bank_of
+from gibbsprior.fitting.experts.banks import banks_of
 from gibbsprior.fitting.experts.parameters import Layout
 from gibbsprior.fitting.experts.recovery import Learner, Stage, contrast
 from gibbsprior.fitting.problem import Options, Problem, pose_images
@@ -50,8 +50,8 @@ def propose(problem: Problem) -> list[Trial]:
 def _learn(problem: Problem, sample: Sample) -> Learned:
     space, options = problem.space, problem.options
     tiles = _tiles(sample, space, options.seed)
-    gains = _gains(tiles, space)
-    tiles = tiles * gains.reshape(-1, *[1] * len(space.grid))
+    gains = _gains(tiles, space).reshape(-1, *[1] * len(space.grid))
+    tiles = tiles * gains
     # Real and imaginary parts must have the same filters, to follow a change of phase.
     channels = space.channels if space.channels <= _MOST_CHANNELS else 1
     tiles = tiles.reshape(-1, channels, *tiles.shape[2:])
@@ -74,9 +74,9 @@ def _learn(problem: Problem, sample: Sample) -> Learned:
     ]
     learner.train(stages, problem.bar.update)
 
-    bank = bank_of(learner.field, space.plane_count // channels)
-    bank = replace(bank, filters=bank.filters * gains.reshape(-1, *[1] * len(space.grid)))
-    body = ExpertsBody([bank], space.shape, space.channel_axis, is_complex=space.is_complex)
+    banks = banks_of(learner.field, space.plane_count // channels)
+    banks = [replace(bank, filters=bank.filters * gains) for bank in banks]
+    body = ExpertsBody(banks, space.shape, space.channel_axis, is_complex=space.is_complex)
     notes = [f"Each expert is a group of {layout.size} filters of {'×'.join(map(str, taps))} taps."]
     if is_dark:
         notes.append("Most entries lie near the center, so one more expert sees brightness.")

@@ -1,11 +1,11 @@
 """Gibbs sampling under the body of a field of experts p.
 
-A sweep is reversible for q(x, s) ∝ likelihood·s^(−d) p(x/s), with s flat in its logarithm, under
-which x has the prior ‖x‖^(−d). One Metropolis test after it turns that into the prior's own radial
-law. Under a vague scale its ratio is nearly 1.
+Let q(x, s) ∝ likelihood·s^(−d) p(x/s), with s flat in its logarithm, under which x has the prior
+‖x‖^(−d). Given s and the variances, a Gaussian move is reversible for q if p has no cap. One
+Metropolis test then adds the cap, and turns ‖x‖^(−d) into the prior's own radial law.
 """
 
-from typing import NamedTuple
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -14,18 +14,14 @@ import numpy as np
 from gibbsprior.core.precision import Array
 from gibbsprior.numerics.ray_integral import Profile
 from gibbsprior.samplers.chains import Draws, State
-from gibbsprior.samplers.gibbs.latent_gaussian import (
-    LatentGaussian,
-    Random,
-    gamma_sizes,
-    warm_up_rate,
-)
+from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian, Random, gamma_sizes, warm_up_rate
+from gibbsprior.samplers.gibbs.move import Clock
 from gibbsprior.samplers.gibbs.reflections import Walls
-from gibbsprior.samplers.gibbs.variates import GAMMA_SIZES, random_numbers, standard_gamma
-from gibbsprior.structure.experts import ExpertField
+from gibbsprior.samplers.gibbs.variates import random_numbers
+from gibbsprior.structure.experts import ExpertField, Responses
 from gibbsprior.structure.scale import RandomScale
 
-_STRETCHES = 8
+_STRETCH_PERIOD = 5
 _UNTESTED = 20
 """The most steps in which a start may fall freely towards the posterior."""
 
@@ -33,8 +29,8 @@ _UNTESTED = 20
 class ExpertGibbs(LatentGaussian):
     """The sweep for the body of ``field``, whose dilate has the law ``scale``.
 
-    The state's "contrast" is s. It starts infinite, which makes the first prior nearly Gaussian,
-    and edges sharpen as it falls. Its "profile" is the energy along the ray of z.
+    The state's "contrast" is the last s, and its "profile" is the energy along the ray of z. A
+    rough start has a large s, which makes the first priors nearly Gaussian. Edges sharpen as it falls.
     """
 
     field: ExpertField
@@ -43,78 +39,74 @@ class ExpertGibbs(LatentGaussian):
 
     def init(self, z: np.ndarray) -> Draws:
         one = np.ones(z.shape[:-1])
-        return super().init(z) | {
-            "anchor": z,
-            "spread": 0 * z,
-            "contrast": np.inf * one,
-            "gauge": one,
-            "profile": np.ones((*one.shape, 2 + Profile.size(z.shape[-1]))),
-        }
+        own = {"anchor": z, "spread": 0 * z, "contrast": one, "gauge": np.inf * one}
+        return super().init(z) | own | {"profile": np.ones((*one.shape, Profile.size(z.shape[-1])))}
 
     def gauge(self, z: Array) -> Array:
         return self.field.gauge(z)
 
     def step(self, key: Array, state: State, data: State, time: Array, warmup: Array) -> State:
-        z, field = state["z"], self.field
-        for_scale = 2 * _STRETCHES + GAMMA_SIZES[0], GAMMA_SIZES[1]
-        sizes = [(field.count, 0), for_scale, for_scale, gamma_sizes(self.level)]
-        sizes.append((2, self.move.noise_size(len(z))))
-        (first, _), before, after, for_noise, (uniform, for_move) = random_numbers(
-            key, sizes, z.dtype, time
-        )
+        dim, clock = len(state["z"]), (time, warmup)
+        sizes = [(2, 1), (2, 0), (1, 1), gamma_sizes(self.level), (0, self.move.noise_size(dim))]
+        sizes.append((self.field.count, 0))
+        for_stretch, (for_scale, _), *for_sweep = random_numbers(key, sizes, np.float32, time)
         state = state | _followed(state, time, warmup)
 
-        # The same move on both sides of the Gaussian one keeps the whole reversible.
-        precisions = field.draw_precisions(field.single_responses(z), first, state["contrast"])
-        new = state | self._stretched(before, state, precisions, data)
-        v = field.per_row([new["contrast"] ** 2 / part for part in precisions])
-        precision = self.precision(for_noise, new["z"], data)
-        new |= self.move.advance(for_move, new, v, precision, data, (time, warmup))
-        new |= self._stretched(after, new, precisions, data)
-        profile = field.profile(field.single_responses(new["z"]))
-        new |= {"gauge": field.gauge_of(profile), "profile": jnp.hstack(profile)}
+        is_due = jnp.isinf(state["gauge"]) | (time % _STRETCH_PERIOD == 0)
+        stretched = partial(self._stretched, for_stretch, data)
+        state = jax.lax.cond(is_due, stretched, lambda state: state, state)
+        # The variances would pin s, so this sums them out. A stretch has summed out s itself.
+        last = jnp.where(is_due, jnp.nan, -jnp.log(state["contrast"]))
+        state["contrast"] = jnp.exp(-Profile.of(state["profile"]).draw(dim, for_scale, last))
+        return self._swept(for_sweep, data, clock, state)
 
-        gain = self._log_weight(new["gauge"], len(z)) - self._log_weight(state["gauge"], len(z))
-        accept = (jnp.log(uniform[0]) < gain) | (time <= jnp.minimum(warmup // 2, _UNTESTED))
-        state = {name: jnp.where(accept, new[name], old) for name, old in state.items()}
-        # The variances pin s, so this move sums them out.
-        profile = Profile(*state["profile"][:2], state["profile"][2:])
-        log_radius = profile.opposite(len(z), -jnp.log(state["contrast"]), uniform[1])
-        return state | {"contrast": jnp.exp(-log_radius)}
+    def _stretched(self, random: Random, data: State, state: State) -> State:
+        """A Metropolis stretch of z, whose size would creep where the data say little."""
+        z, dim, (uniform, normal), is_new = state["z"], len(state["z"]), random, state["gauge"] == np.inf
+        log_factor = jnp.where(is_new, 0, normal[0] * dim ** (-uniform[0] / 2)).astype(z.dtype)
+        new = self._measured(state | {"z": z + jnp.expm1(log_factor) * (z - self._pivot(state))})[0]
 
-    def _stretched(self, random: Random, state: State, precisions: list[Array], data: State) -> State:
-        """Metropolis moves that stretch z with s integrated out, and then a draw of s.
+        def energy(state: State) -> Array:
+            misfit = self.level.energy(self._misfit(state["z"], data), self.half_count)
+            return misfit - self._log_prior(state["gauge"], 0)
 
-        Most of what tells s is the size of fluctuations that the data do not see, so the two
-        would creep if they moved in turn.
-        """
-        z, pivot, (uniform, normal) = state["z"], self._pivot(state), random
-        gap, dim = z - pivot, len(z)
-        now, base = self.field.single_responses(z), self.field.single_responses(pivot)
-        pairs = [(now, now), (now, base), (base, base)]
-        own, mixed, fixed = (first.inner_product(second, precisions) for first, second in pairs)
-        typical, shift = self.forward.apply(pivot), self.forward.apply(gap)
+        gain = energy(state) - energy(new) + dim * log_factor
+        return _chosen((jnp.log(uniform[1]) < gain) & self.move.allows(new["z"]), new, state)
 
-        def squares(factor: Array) -> Array:
-            return factor**2 * own + (1 - factor) * (2 * factor * mixed + (1 - factor) * fixed)
+    def _swept(self, random: list[Random], data: State, clock: Clock, state: State) -> State:
+        """A draw of the variances and of the noise, a move given those, and its test."""
+        field, z, s, (time, warmup) = self.field, state["z"], state["contrast"], clock
+        wide = jax.tree.map(lambda numbers: numbers.astype(z.dtype), random[:3])
+        (uniform, normal), for_noise, (_, for_move) = wide
+        responses = field.single_responses(z)
+        # The cap enters the Gaussian as its tangent, at a point that a random number blurs.
+        blur = normal[0] * ((field.cap_power - 1) / (2 * len(z))) ** 0.5
+        root = field.cap_slope(responses, s) ** 0.5 + blur
+        precisions = field.draw_precisions(responses, random[3][0], s, root**2)
+        v = field.per_row([s**2 / part for part in precisions])
+        precision = self.precision(for_noise, z, data)
+        new, after = self._measured(state | self.move.advance(for_move, state, v, precision, data, clock))
 
-        def attempt(last: _Stretch, draw: Array) -> tuple[_Stretch, None]:
-            factor = last.factor * jnp.exp(draw[0])
-            misfit = self.move.misfit(typical + factor * shift, data["y"])
-            energy = self.level.energy(misfit, self.half_count)
-            energy += dim * jnp.log(jnp.sqrt(squares(factor) / own) / factor)
-            is_allowed = self.move.allows(z + (factor - 1) * gap)
-            accept = (energy - last.energy < -jnp.log(draw[1])) & is_allowed
-            pairs = zip((factor, energy), last, strict=True)
-            return _Stretch(*(jnp.where(accept, *pair) for pair in pairs)), None
+        # A start is too far off for the tangent, and need not be treated exactly.
+        capped = self._cap_weight(after, s, root) - self._cap_weight(responses, s, root)
+        gain = self._log_prior(new["gauge"], len(z)) - self._log_prior(state["gauge"], len(z))
+        accept = jnp.log(uniform[0]) < gain + jnp.where(time < warmup, 0, capped)
+        return _chosen(accept | (time < jnp.minimum(warmup // 2, _UNTESTED)), new, state)
 
-        # Cubes give steps of many sizes. The first stands still, to find the current energy.
-        steps, tests = uniform[: 2 * _STRETCHES].reshape(2, -1)
-        steps = (2 * steps - 1) ** 3 * min(20 / dim**0.5, 2) * (np.arange(_STRETCHES) > 0)
-        start = _Stretch(jnp.ones((), z.dtype), jnp.full((), jnp.inf, z.dtype))
-        factor = jax.lax.scan(attempt, start, jnp.stack([steps, tests], axis=1))[0].factor
-        gamma = standard_gamma(uniform[2 * _STRETCHES :], normal, jnp.asarray(dim / 2))
-        return {"z": z + (factor - 1) * gap, "contrast": jnp.sqrt(squares(factor) / (2 * gamma))}
+    def _measured(self, state: State) -> tuple[State, Responses]:
+        responses = self.field.single_responses(state["z"])
+        profile = self.field.profile(responses)
+        found = {"gauge": self.field.gauge_of(profile), "profile": jnp.hstack(profile)}
+        return state | found, responses
+
+    def _cap_weight(self, responses: Responses, s: Array, root: Array) -> Array:
+        """log of the cap over its tangent of slope root², with the density of that root."""
+        field, dim = self.field, self.field.operator.shape[1]
+        if field.cap_power == 1:
+            return jnp.zeros_like(s)
+        slope, plain = field.cap_slope(responses, s), field.cap_size(responses) / s**2 * dim / 2
+        blur = dim * (root - slope**0.5) ** 2 / (field.cap_power - 1)
+        return plain * (root**2 - slope / field.cap_power) - blur
 
     def _pivot(self, state: State) -> Array:
         """The warm-up's mean, or the wall where that is near, since no stretch may cross it."""
@@ -124,16 +116,14 @@ class ExpertGibbs(LatentGaussian):
             pivot += jnp.where(nearness > 0, nearness * (wall - pivot), 0)
         return pivot
 
-    def _log_weight(self, gauge: Array, dim: int) -> Array:
-        """log of the prior's density over ‖x‖^(−d), but for a constant."""
-        return -(dim + self.scale.a) * jnp.log1p(self.scale.b / gauge) - self.scale.a * jnp.log(
-            gauge
-        )
+    def _log_prior(self, gauge: Array, power: int) -> Array:
+        """log of the prior's density times gauge^power, but for a constant."""
+        degrees = self.field.operator.shape[1] + self.scale.a
+        return (power - degrees) * jnp.log(gauge) - degrees * jnp.log1p(self.scale.b / gauge)
 
 
-class _Stretch(NamedTuple):
-    factor: Array
-    energy: Array
+def _chosen(accept: Array, new: State, old: State) -> State:
+    return {name: jnp.where(accept, new[name], value) for name, value in old.items()}
 
 
 def _followed(state: State, time: Array, warmup: Array) -> State:
