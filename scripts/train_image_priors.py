@@ -21,32 +21,30 @@ CROPS = {1: (256,), 2: (32, 32), 3: (10, 10, 10)}
 SIMULATED = {1: 400, 2: 250, 3: 50}
 
 
-def photograph_stages(clean, noisy):
+def photograph_stages(steps):
     return [
-        Stage(clean, 0.08, (0.75, 3), 0, 6, dither=0.08),
-        Stage(noisy, 0.04, (0.75, 3), 1 / 3, 12),
+        Stage(300, 0.08, (0.75, 3), 0, 6, dither=0.08),
+        Stage(300, 0.04, (0.75, 3), 1 / 3, 10),
+        Stage(steps, 0.04, (0.75, 3.5), 1 / 3, 16),
     ]
 
 
-def simulated_stages(clean, noisy):
+def simulated_stages(steps):
     return [
-        Stage(clean, 0.1, (0.5, 3), 0, 8, dither=0.08),
-        Stage(noisy, 0.05, (0.4, 4), 1 / 4, 16, dither=0.04, softness=2e-3),
+        Stage(200, 0.1, (0.5, 3), 0, 8, dither=0.08),
+        Stage(steps, 0.05, (0.4, 4), 1 / 4, 16, dither=0.04, softness=2e-3),
     ]
 
 
 RECIPES = {
-    "photograph_2": (
-        Layout(2, 6, (7, 7), 4),
-        [*photograph_stages(300, 300), Stage(1000, 0.035, (0.75, 3), 1 / 3, 12)],
-    ),
-    "colour_2": (Layout(3, 3, (5, 5), 4), photograph_stages(250, 250)),
-    "piecewise_1": (Layout(1, 3, (7,), 2), simulated_stages(200, 400)),
-    "piecewise_2": (Layout(2, 2, (5, 5), 4), simulated_stages(200, 400)),
-    "piecewise_3": (Layout(2, 3, (3, 3, 3), 3), simulated_stages(120, 150)),
-    "spots_1": (Layout(1, 3, (7,), 2, brightness=True), simulated_stages(200, 400)),
-    "spots_2": (Layout(2, 2, (5, 5), 4, brightness=True), simulated_stages(200, 400)),
-    "spots_3": (Layout(2, 3, (3, 3, 3), 3, brightness=True), simulated_stages(120, 150)),
+    "photograph_2": (Layout(1, 8, (7, 7), 4), photograph_stages(2200)),
+    "colour_2": (Layout(3, 3, (5, 5), 4), photograph_stages(500)),
+    "piecewise_1": (Layout(1, 3, (7,), 2), simulated_stages(600)),
+    "piecewise_2": (Layout(1, 4, (5, 5), 4), simulated_stages(700)),
+    "piecewise_3": (Layout(1, 4, (3, 3, 3), 3), simulated_stages(400)),
+    "spots_1": (Layout(1, 3, (7,), 2, brightness=True), simulated_stages(600)),
+    "spots_2": (Layout(1, 4, (5, 5), 4, brightness=True), simulated_stages(700)),
+    "spots_3": (Layout(1, 4, (3, 3, 3), 3, brightness=True), simulated_stages(400)),
 }
 
 

@@ -17,15 +17,26 @@ def random_bank(rng, size, groups, channels, window, dilation=1):
     return Bank(filters, log_weights, deviations, dilation)
 
 
+def cap_bank(rng, channels, rank):
+    filters = random_bank(rng, 2, 1, channels, (2,) * rank).filters
+    return Bank(filters, np.zeros((1, 1)), [4.0], power=4)
+
+
 def random_body(shape, channel_axis=None, mean_weight=None, brightness=False, is_complex=False):
-    """Pairs of filters with three taps a side, and dilated single filters with two."""
+    """Pairs of filters with three taps a side, and dilated single filters with two.
+
+    The expert for ``brightness`` comes with a cap.
+    """
     rng, rank = np.random.default_rng(0), len(shape) - (channel_axis is not None)
     channels = (1 if channel_axis is None else shape[channel_axis]) * (1 + is_complex)
     banks = [
         random_bank(rng, 2, 3, channels, (3,) * rank),
         random_bank(rng, 1, 2, channels, (2,) * rank, dilation=2),
     ]
-    banks += [random_bank(rng, 1, 1, channels, (1,) * rank)] * brightness
+    banks += [
+        random_bank(rng, 1, 1, channels, (1,) * rank),
+        cap_bank(rng, channels, rank),
+    ] * brightness
     return ExpertsBody(banks, shape, channel_axis, mean_weight, is_complex)
 
 
@@ -39,7 +50,8 @@ def plain_energies(body, x, radii):
             squares = sum(_response(planes, own, bank.dilation) ** 2 for own in group).ravel()
             heights = special.log_softmax(log_weights - len(group) * np.log(bank.deviations))
             logs = heights - np.multiply.outer(radii**2, squares[:, None] / bank.deviations**2) / 2
-            total -= special.logsumexp(logs, axis=-1).sum(axis=-1)
+            mean = -2 * special.logsumexp(logs, axis=-1).sum(axis=-1) / x.size
+            total += x.size / 2 * mean**bank.power / bank.power
     return total
 
 

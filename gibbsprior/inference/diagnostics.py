@@ -20,23 +20,32 @@ _SEVERE = 8
 """The shortfall from which a value is wrong, rather than noisy."""
 
 
+_SPARE = 1000
+"""One in so many entries of a signal may fall short. They are marked, and do not prolong a run."""
+_LARGE, _LENIENCE = 2**14, 4
+"""From this size, a signal hardly depends on its scale, which may fall short by this factor."""
+
+
 @dataclass(frozen=True)
 class Diagnosis:
-    """The R-hat and effective sample size of all that is watched, flat. NaN is a frozen value."""
+    """The R-hats and effective sample sizes of all that is watched, by name. NaN is frozen."""
 
-    rhats: np.ndarray
-    sizes: np.ndarray
+    figures: dict[str, tuple[np.ndarray, np.ndarray]]
     divergences: int
     chains: int
     draws: int
 
     @property
     def rhat(self) -> float:
-        return float(self.rhats.max())
+        return float(np.max([rhats.max() for rhats, _ in self.figures.values()]))
 
     @property
     def ess(self) -> float:
-        return float(self.sizes.min())
+        return float(np.min([sizes.min() for _, sizes in self.figures.values()]))
+
+    @property
+    def count(self) -> int:
+        return sum(sizes.size for _, sizes in self.figures.values())
 
     @property
     def rhat_limit(self) -> float:
@@ -47,25 +56,38 @@ class Diagnosis:
         return ESS_PER_CHAIN * self.chains / self._allowance(BATCHES * self.chains - 1)
 
     @cached_property
-    def shortfalls(self) -> np.ndarray:
+    @np.errstate(divide="ignore")
+    def shortfalls(self) -> dict[str, np.ndarray]:
         """For each value, how many times as long a run would pass. At most 1 passes."""
-        with np.errstate(divide="ignore"):
-            apart = (self.rhats**2 - 1) / (self.rhat_limit**2 - 1)
-            return np.nan_to_num(np.maximum(apart, self.ess_limit / self.sizes), nan=np.inf)
+        found = {}
+        for name, (rhats, sizes) in self.figures.items():
+            apart = (rhats**2 - 1) / (self.rhat_limit**2 - 1)
+            found[name] = np.nan_to_num(np.maximum(apart, self.ess_limit / sizes), nan=np.inf)
+        return found
 
-    @property
+    @cached_property
     def shortfall(self) -> float:
-        return float(self.shortfalls.max())
+        """How many times as long the run as a whole should be."""
+        x = np.sort(self.shortfalls["x"], axis=-1)
+        lenience = _LENIENCE if x.shape[-1] >= _LARGE else 1
+        worst = {name: own.max() for name, own in self.shortfalls.items()}
+        worst |= {name: worst[name] / lenience for name in {"scale", "lp"} & set(worst)}
+        return float(max((worst | {"x": x[..., -1 - x.shape[-1] // _SPARE].max()}).values()))
+
+    def beyond(self, shortfall: float) -> int:
+        """How many values fall short by more than this."""
+        return sum(int(np.sum(own > shortfall)) for own in self.shortfalls.values())
 
     @property
     def is_severe(self) -> bool:
         """Whether over 1% of the values are far from passing, or of the transitions diverged."""
         diverged = self.divergences / (self.chains * self.draws)
-        return max(np.mean(self.shortfalls > _SEVERE), diverged) > 0.01
+        return max(self.beyond(_SEVERE) / self.count, diverged) > 0.01
 
     def warn(self, has_stalled: bool = False) -> None:
         """One warning, if any is due. ``has_stalled`` means that a longer run did no better."""
-        faults, remedies, failing = [], [], int(np.sum(self.shortfalls > 1))
+        faults, remedies = [], []
+        failing = self.beyond(1) if self.shortfall > 1 or self.beyond(_SEVERE) else 0
         if np.isnan(self.ess):
             faults.append("some values never moved")
             remedies.append("check that the gauge has a finite gradient, and the noise's size")
@@ -78,8 +100,8 @@ class Diagnosis:
                 ),
             }
             found = " and ".join(figure for figure, fails in figures.items() if fails)
-            faults.append(f"{failing:,} of {len(self.rhats):,} values have not mixed ({found})")
-            more = 100 * math.ceil(self.draws * (1.5 * min(self.shortfall, 100) - 1) / 100)
+            faults.append(f"{failing:,} of {self.count:,} values have not mixed ({found})")
+            more = 100 * math.ceil(self.draws * (1.5 * np.clip(self.shortfall, 2, 100) - 1) / 100)
             remedies.append(
                 "see post.check(), or take a convex prior: a longer run did no better, so the "
                 "chains are probably held in different modes"
@@ -97,31 +119,30 @@ class Diagnosis:
 
     def _allowance(self, freedom: int) -> float:
         """Both figures rest on a χ² variance, whose largest of many exceeds one alone by this."""
-        return float(chdtri(freedom, _CHANCE / len(self.rhats)) / chdtri(freedom, _CHANCE))
+        return float(chdtri(freedom, _CHANCE / self.count) / chdtri(freedom, _CHANCE))
 
 
-def diagnose(quantities: list[np.ndarray], divergences: int) -> Diagnosis:
-    """The diagnosis of arrays led by (chain, draw). The first is the signal, which must move.
+def diagnose(quantities: dict[str, np.ndarray], divergences: int) -> Diagnosis:
+    """The diagnosis of arrays led by (chain, draw). The signal "x" must move.
 
     ArviZ takes milliseconds for each coordinate, so it sees only those that batch means rank worst.
     """
-    (chains, draws), figures = quantities[0].shape[:2], []
-    for values in quantities:
+    (chains, draws), figures = quantities["x"].shape[:2], {}
+    for name, values in quantities.items():
         columns, moments = values.reshape(chains, draws, -1), RunningMoments(draws)
         if draws < _FEWEST_DRAWS:
-            figures.append(np.ones((2, columns.shape[2])))
+            figures[name] = np.ones(values.shape[2:]), np.ones(values.shape[2:])
             continue
         moments.update(columns)
-        rhats, sizes = mixing(moments, must_move=not figures)
+        rhats, sizes = mixing(moments, must_move=name == "x")
         moving = np.flatnonzero(moments.variance() > 0)
         for index in moving[np.argsort(sizes[moving])[:_SUSPECTS]]:
             column = columns[..., index]
             sizes[index] = min(arviz_compat.ess(column, kind) for kind in ("bulk", "tail"))
         for index in moving[np.argsort(-rhats[moving])[: _SUSPECTS * (chains > 1)]]:
             rhats[index] = arviz_compat.rhat(columns[..., index])
-        figures.append(np.stack([rhats, sizes]))
-    rhats, sizes = np.hstack(figures)
-    return Diagnosis(rhats, sizes, divergences, chains, draws)
+        figures[name] = rhats.reshape(values.shape[2:]), sizes.reshape(values.shape[2:])
+    return Diagnosis(figures, divergences, chains, draws)
 
 
 def mixing(moments: RunningMoments, must_move: bool) -> tuple[np.ndarray, np.ndarray]:

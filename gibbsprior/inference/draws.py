@@ -77,7 +77,7 @@ def keep_mixed(
     may_stop: bool = False,
 ) -> tuple[Run, Draws, Diagnosis | None]:
     """``keep`` for a new run, which is thinned more and more until it passes its diagnostics."""
-    patience = Patience(run, count)
+    patience = Patience(run, stack, count)
     while True:
         run, draws, misfit = keep(run, stack, count, progress, extra, may_stop)
         diagnosis = _diagnosis(run, stack, draws)
@@ -94,7 +94,7 @@ def keep_mixed(
 def _diagnosis(run: Run, stack: Stack, draws: Draws) -> Diagnosis | None:
     if not run.is_markov or run.is_interrupted:
         return None
-    watched = [draws[name] for name in stack.target.watched]
+    watched = {name: draws[name] for name in stack.target.watched}
     return diagnose(watched, int(np.sum(draws.get("diverging", 0))))
 
 
@@ -131,8 +131,8 @@ def sample(
     if diagnosis:
         attributes |= {"worst_rhat": diagnosis.rhat, "worst_ess": diagnosis.ess}
         axes, x = groups["posterior"]["x"]
-        shortfalls = diagnosis.shortfalls[: len(stack) * stack.target.dim].reshape(len(stack), -1)
-        unmixed = stack.target.space.parts(shortfalls > 1).any(axis=0).reshape(x.shape[2:])
+        parts = stack.target.space.parts(diagnosis.shortfalls["x"].reshape(len(stack), -1) > 1)
+        unmixed = parts.any(axis=0).reshape(x.shape[2:])
         groups["diagnostics"] = {"unmixed": (axes[2:], unmixed)}
     elif not run.is_markov:
         attributes |= {"worst_rhat": 1.0, "worst_ess": float(run.chains * run.kept)}

@@ -4,17 +4,20 @@ import math
 
 from gibbsprior.inference.diagnostics import Diagnosis
 from gibbsprior.inference.run import Run
+from gibbsprior.inference.stack import Stack
 
 MOST_STEPS = 16
-"""The cap on work: this many times the steps of the draws asked for, or of 1,000 draws."""
+"""The cap on work: this many times the steps of the draws asked for, or else of 100 to 1,000."""
 
+_USUAL_ENTRIES = 2**24
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 4.0
 
 
 class Patience:
     """The rule, for a run that returns ``count`` draws, or with None as many as it needs."""
 
-    def __init__(self, run: Run, count: int | None) -> None:
+    def __init__(self, run: Run, stack: Stack, count: int | None) -> None:
+        self.usual = count or min(max(_USUAL_ENTRIES // stack.target.dim, 100), 1000)
         self.count, self.is_fixed = count, count is not None and run.thin is not None
         self.last_step, self.shortfall, self.has_stalled = 0, math.inf, False
 
@@ -26,7 +29,7 @@ class Patience:
         if self.count and run.chains * self.count < 1.5 * diagnosis.ess_limit:
             return 0
         thin, before = run.thin or 1, self.shortfall
-        self.last_step = self.last_step or run.warmup + MOST_STEPS * thin * (self.count or 1000)
+        self.last_step = self.last_step or run.warmup + MOST_STEPS * thin * self.usual
         self.shortfall = diagnosis.shortfall
         self.has_stalled = diagnosis.is_severe and self.shortfall >= 0.75 * before
         room = (self.last_step - run.time) // (run.kept * thin)

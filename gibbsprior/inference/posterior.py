@@ -172,7 +172,8 @@ class Posterior:
         """As ``sample``, with its arguments, in memory that does not grow with the draws.
 
         Args:
-            draws: By default, as few as pass the diagnostics, or 1,000 independent ones.
+            draws: By default, as few as pass the diagnostics, or 1,000 independent ones. Under an
+                ellipsoid the default figures of x are exact, unless ``of`` is given.
             level: The probability of the intervals.
             of: Named functions of one signal, such as a region's mean, to summarize too.
 

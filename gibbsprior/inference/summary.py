@@ -17,7 +17,7 @@ from gibbsprior.inference.labels import dataset
 from gibbsprior.inference.origin import Origin, digest
 from gibbsprior.inference.patience import Patience
 from gibbsprior.inference.run import Run, advance
-from gibbsprior.inference.stack import Block, Stack
+from gibbsprior.inference.stack import Block, Stack, in_turn
 from gibbsprior.numerics.running import RunningMoments, RunningQuantiles
 from gibbsprior.samplers.chains import Draws
 
@@ -27,6 +27,7 @@ _ARRAYS = ("mean", "sd", "lower", "upper", "mcse", "ess", "rhat", "unmixed")
 _PILOT_DRAWS = 64
 _WORKING_ENTRIES = 250
 _FIRST_DRAWS, _INDEPENDENT_DRAWS = 250, 1000
+_FEW_DRAWS, _FEW_ENTRIES = 100, 2**19
 MOST_CONTINUED = 2**17
 """The unknowns of a stack up to which a summary holds on to its running sums."""
 
@@ -94,7 +95,7 @@ class Summary:
         sd: The posterior standard deviation.
         lower: The lower end of the equal-tailed credible interval.
         upper: Its upper end.
-        mcse: The Monte Carlo standard error of the mean.
+        mcse: The Monte Carlo standard error of the mean. It is 0 where the figures are exact.
         ess: The effective sample size of the mean, from ten batches in each chain.
         rhat: Split R-hat, of the values or of their spread, whichever is larger.
         unmixed: True where the diagnostics failed, so that the other figures are less sure.
@@ -159,9 +160,13 @@ def summarize(
     run: Run, stack: Stack, count: int | None, level: float, of: Functions, progress: bool | None
 ) -> Summary:
     """The summary of a new run. With no ``count``, it is as short as its diagnostics allow."""
+    if count is None and not of and (exact := _exact_fields(run, stack, level)):
+        # The draws are then only for the check and the other unknowns.
+        count = int(np.clip(_FEW_ENTRIES // exact["mean"].size, _FEW_DRAWS, _INDEPENDENT_DRAWS))
+        return _reported(*_summarize(run, stack, count, level, of, progress, None, exact), stack)
     is_open = count is None and run.is_markov
     count = count or (_FIRST_DRAWS if run.is_markov else _INDEPENDENT_DRAWS)
-    patience, earlier = Patience(run, None if is_open else count), None
+    patience, earlier = Patience(run, stack, None if is_open else count), None
     while True:
         summary, diagnosis = _summarize(run, stack, count, level, of, progress, earlier)
         assert summary._checkpoint
@@ -190,7 +195,8 @@ def continued(
     if (names := set(summary.of) - set(stack.target.unknowns)) != set(of):
         raise ValueError(f"Pass of= with the functions that this summary has: {sorted(names)}.")
     earlier = copy.deepcopy(earlier)
-    longer = _summarize(earlier.run, stack, count, summary.level, of, progress, earlier)
+    exact = None if summary.mcse.any() else _exact_fields(earlier.run, stack, summary.level)
+    longer = _summarize(earlier.run, stack, count, summary.level, of, progress, earlier, exact)
     return _reported(*longer, stack)
 
 
@@ -200,6 +206,22 @@ def checkpoint_of(summary: Summary, stack: Stack) -> Checkpoint:
         raise TypeError("Pass the whole result of summarize(), not an entry of its `of`.")
     summary._checkpoint.origin.require(stack)
     return summary._checkpoint
+
+
+def _exact_fields(run: Run, stack: Stack, level: float) -> Draws | None:
+    if run.route.summary is None:
+        return None
+    parts = []
+    for block in in_turn(stack.blocks):
+        if (part := run.route.summary(block.target, block.y, level)) is None:
+            return None
+        parts.append(part)
+    found = stack.merged(parts)
+    return found | {
+        "mcse": 0 * found["sd"],
+        "ess": np.inf + found["sd"],
+        "rhat": 1 + 0 * found["sd"],
+    }
 
 
 def _reported(
@@ -220,8 +242,9 @@ def _summarize(
     of: Functions,
     progress: bool | None,
     earlier: Checkpoint | None,
+    exact: Draws | None = None,
 ) -> tuple[Summary, Diagnosis | None]:
-    """One stretch of a run, which adds in place to the ``earlier`` sums."""
+    """One stretch of a run, which adds in place to the ``earlier`` sums. ``exact`` describes x."""
     target, total, space = stack.target, run.kept + count, stack.target.space
     entries = 8 * len(stack) + _WORKING_ENTRIES * run.chains // 4
     require_memory("The summary", (entries, target.dim), "Split the stack, or use fewer chains.")
@@ -238,6 +261,8 @@ def _summarize(
         for draws in pieces:
             signals = space.unflatten(draws["x"])
             values = {name: draws[name] for name in (*target.unknowns, "lp")}
+            if exact:
+                del values["x"]
             values |= {name: _of_each(name, f, signals) for name, f in of.items()}
             for name, array in values.items():
                 sums.setdefault(name, RunningSummary(total)).update(array)
@@ -245,6 +270,7 @@ def _summarize(
         kept.extend([sums] * may_continue)
         origins.append({name: values[0, -1, 0].copy() for name, values in draws.items()})
         found = {name: own.fields(level, run.is_markov, name == "x") for name, own in sums.items()}
+        found |= {"x": {name: a[block.rows] for name, a in exact.items()}} if exact else {}
         found["x"] |= {end: target.box.clip(found["x"][end]) for end in ("lower", "upper")}
         return found | {"misfit": measure(block, some_draws(draws), stack.measurements.shape)}
 
@@ -254,15 +280,11 @@ def _summarize(
     origin = Origin(y, last["x"], last["lp"], digest(target.box), last.get("unconstrained"))
     kept = kept if len(parts) == len(stack.joined(run.joins)) else []
     checkpoint = Checkpoint(run, kept, divergences, origin, whole.pop("misfit"))
-    judged = {name: a for name, a in whole.items() if name in (*target.watched, *of)}
-    rhats, sizes = (np.hstack([a[key].ravel() for a in judged.values()]) for key in ("rhat", "ess"))
-    diagnosis = Diagnosis(rhats, sizes, divergences, run.chains, run.kept)
-    ends = np.cumsum([arrays["mean"].size for arrays in judged.values()])
-    marks, summaries = np.split((diagnosis.shortfalls > 1) & run.is_markov, ends), {}
+    judged = {n: (a["rhat"], a["ess"]) for n, a in whole.items() if n in (*target.watched, *of)}
+    diagnosis, summaries = Diagnosis(judged, divergences, run.chains, run.kept), {}
     for name, arrays in whole.items():
-        is_judged = name in judged
-        unmixed = marks.pop(0) if is_judged else np.zeros(arrays["mean"].size, bool)
-        arrays["unmixed"] = unmixed.reshape(arrays["mean"].shape)
+        shortfalls = diagnosis.shortfalls.get(name, np.zeros(arrays["mean"].shape))
+        arrays["unmixed"] = (shortfalls > 1) & run.is_markov
         arrays = _as_signals(arrays, space) if name == "x" else arrays
         own: dict[str, Any] = {key: stack.measurements.unstack(a) for key, a in arrays.items()}
         own["axes"] = (stack.labels.stack,) * stack.measurements.is_stack

@@ -121,7 +121,9 @@ SCHEMA = {
     "body.total_variation": Entry("bodies.total_variation.TotalVariation", _PULLBACK),
     "body.union": Entry("bodies.union.Union", "parts"),
     "body.wavelet": Entry("bodies.wavelet.WaveletBody", _PULLBACK),
-    "expert_bank": Entry("structure.experts.Bank", "filters log_weights deviations dilation power", {"power": 1}),
+    "expert_bank": Entry(
+        "structure.experts.Bank", "filters log_weights deviations dilation power", {"power": 1}
+    ),
     "group_sum": Entry("structure.groups.GroupSum", "operator blocks"),
     "cones": Entry("bodies.hull.Cones", "vertices corners log_volumes"),
     "parts.assorted": Entry("bodies.parts.Assorted", "bodies"),

@@ -88,7 +88,7 @@ class Differences(Operator):
         return (flat + y[..., -1:] * self.mean_weight / self.shape[1]) * self.weight
 
     def bonds(self, values: Array) -> list[tuple[int, Array]]:
-        """For each axis, its stride and a flat signal with each row's value where the row starts."""
+        """For each axis, its stride, and a flat signal with each row's value at its start."""
         shape, start, fields = self.input_shape, 0, dict[int, Any]()
         for box, axes in self._regions():
             spans = [range(n)[part] for n, part in zip(shape, box, strict=True)]

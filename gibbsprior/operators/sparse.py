@@ -135,4 +135,6 @@ class Sparse(Packed):
 def compact(matrix: np.ndarray) -> Operator:
     """The quicker form of a matrix, once entries too small to change a row's sum are dropped."""
     matters = abs(matrix) > 1e-17 * abs(matrix).max(axis=1, keepdims=True)
-    return Sparse("A", sparse.csr_array(matrix * matters)) if matters.mean() < 0.1 else Matrix(matrix)
+    return (
+        Sparse("A", sparse.csr_array(matrix * matters)) if matters.mean() < 0.1 else Matrix(matrix)
+    )

@@ -139,7 +139,11 @@ class Stencil:
             parts = iter(jnp.split(matrix @ jnp.concatenate(shifts), ends[:-1]))
             sums = [sum(next(parts)[:, at : at + length] for at in term) for term in terms]
             values = jnp.concatenate(sums).reshape(*blocks.shape[:3], length)
-            return jax.lax.dynamic_update_slice_in_dim(blocks, values, self.reach + piece * length, 3)
+            return jax.lax.dynamic_update_slice_in_dim(
+                blocks, values, self.reach + piece * length, 3
+            )
 
         shape = len(offsets), channels, channels, count * length + 2 * self.reach
-        return np.array(offsets), jax.lax.fori_loop(0, count, assemble, jnp.zeros(shape, np.float32))
+        return np.array(offsets), jax.lax.fori_loop(
+            0, count, assemble, jnp.zeros(shape, np.float32)
+        )

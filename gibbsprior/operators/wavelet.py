@@ -171,14 +171,28 @@ class Wavelet(Operator):
         shape[axis] = 2 * half
         return xp.concat([xp.stack(phases, axis).reshape(shape), leftover], axis=axis)
 
-    def inverse(self) -> Operator:
+    def absolute(self) -> Operator:
+        return _AbsoluteWavelet(
+            self.input_shape, self.name, self.levels, channel_axis=self.channel_axis
+        )
+
+    def inverse(self) -> Operator | None:
         return _Synthesis(self)
 
     def log_abs_det(self) -> Array:
         return np.zeros(())
 
-    def gram_spectrum(self) -> np.ndarray:
+    def gram_spectrum(self) -> np.ndarray | None:
         return np.ones(())
+
+
+class _AbsoluteWavelet(Wavelet):
+    """The same cascade with the sizes of the taps, which is no longer orthogonal."""
+
+    inverse, gram_spectrum = Operator.inverse, Operator.gram_spectrum
+
+    def _taps(self) -> list[tuple[int, int, float, float]]:
+        return [(shift, phase, abs(low), abs(high)) for shift, phase, low, high in super()._taps()]
 
 
 def _cut(x: Array, axis: int, *limits: int | None) -> Array:

@@ -125,8 +125,8 @@ class EllipsoidPosterior:
     def coordinate_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """For one ellipsoid, z's mean and its variance at the typical v, each (stack, dim)."""
         v, level = self.typical()
-        mean = (self.weights[0] @ self._variances(self.v)) * self._information()
-        return mean, level[:, None] * self._variances(v / level)
+        mean = (self.weights[0] @ self.variances(self.v)) * self.information()
+        return mean, level[:, None] * self.variances(v / level)
 
     def typical(self) -> tuple[np.ndarray, np.ndarray]:
         """For one ellipsoid, the geometric means of the prior's variance and of the noise's."""
@@ -135,15 +135,24 @@ class EllipsoidPosterior:
         level = np.exp(np.vecdot(weights, logs))
         return level * np.exp(weights @ np.log(self.v)), level
 
-    def require_moment(self, order: int) -> None:
-        """Refuse a moment that is infinite, or that lies in a tail beyond the lattice."""
-        rank = np.sum(self.gains[0] > 1e-12 * self.gains.max())
+    @property
+    def rank(self) -> int:
+        """For one ellipsoid, the number of independent measurements."""
+        return int(np.sum(self.gains[0] > 1e-12 * self.gains.max()))
+
+    def has_moment(self, order: int) -> bool:
+        """Whether it is finite, and does not lie in a tail beyond the lattice."""
         # Known noise bounds the tails once every direction is measured.
         enough = self.dim if self.levels is None else np.inf
-        if isinstance(self.scale, RandomScale) and rank < min(enough, order + 1 - self.scale.a):
+        is_heavy = isinstance(self.scale, RandomScale) and self.rank < order + 1 - self.scale.a
+        return not is_heavy or self.rank >= enough
+
+    def require_moment(self, order: int) -> None:
+        """Refuse a moment that it lacks."""
+        if not self.has_moment(order):
             raise ValueError(
-                f"With {rank} independent measurements and a random scale of a = {self.scale.a:g}, "
-                "the posterior's tails are too heavy for this moment. Use quantiles of its draws."
+                f"With {self.rank} independent measurements and {self.scale}, the posterior's "
+                "tails are too heavy for this moment. Use quantiles of its draws."
             )
 
     def mean(self) -> np.ndarray:
@@ -152,21 +161,22 @@ class EllipsoidPosterior:
 
     def covariance(self) -> np.ndarray:
         """For one ellipsoid, the covariance of x for each row."""
-        to_signal, variances = self.spectra[0].to_signal, self._variances(self.v)
+        to_signal, variances = self.spectra[0].to_signal, self.variances(self.v)
         basis, covariances = to_signal(np.eye(self.dim)), []
         scaled = self.weights * (1 if self.levels is None else self.levels.means)
-        rows = zip(self.weights[0], scaled[0] @ variances, self._information(), strict=True)
+        rows = zip(self.weights[0], scaled[0] @ variances, self.information(), strict=True)
         for weights, average, information in rows:
             excess = variances - weights @ variances
             shifts = to_signal(excess * information * np.sqrt(weights)[:, None])
             covariances.append(basis.T @ (average[:, None] * basis) + shifts.T @ shifts)
         return np.stack(covariances)
 
-    def _variances(self, v: np.ndarray) -> np.ndarray:
+    def variances(self, v: np.ndarray) -> np.ndarray:
+        """For one ellipsoid, those of z at each of these v."""
         gains = np.pad(self.gains[0], (0, self.dim - self.gains.shape[1]))
         return 1 / (1 / v[:, None] + gains**2)
 
-    def _information(self) -> np.ndarray:
+    def information(self) -> np.ndarray:
         """The precision times the mean, which does not depend on v."""
         information = self.gains[0] * self.r[0]
         return np.pad(information, ((0, 0), (0, self.dim - information.shape[1])))

@@ -180,7 +180,9 @@ class ExpertField(eqx.Module):
 
     def _terms(self, responses: Responses) -> list[Terms]:
         pairs = enumerate(zip(self.potentials, responses.parts, strict=True))
-        return [Terms(_squares(part), psi, psi.precisions) for i, (psi, part) in pairs if i != self.cap]
+        return [
+            Terms(_squares(part), psi, psi.precisions) for i, (psi, part) in pairs if i != self.cap
+        ]
 
     def per_row(self, values: list[Array]) -> Array:
         """One value for each group and place, repeated for each of the group's rows."""

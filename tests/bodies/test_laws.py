@@ -9,12 +9,12 @@ from body_laws import LAWS
 
 import gibbsprior as gp
 from gibbsprior.bodies.base import Pullback
+from gibbsprior.bodies.channels import CoupledBody
 from gibbsprior.bodies.experts import ExpertsBody
 from gibbsprior.bodies.filters import FilterBody
 from gibbsprior.bodies.radial import RadialMean
 from gibbsprior.bodies.stationary import StationaryBody
 from gibbsprior.bodies.wavelet import WaveletBody
-from gibbsprior.bodies.channels import CoupledBody
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.io.schema import SCHEMA
 from gibbsprior.operators.base import Scaling

@@ -72,6 +72,7 @@ def test_training_chains_draw_a_gaussian_posterior(rng):
     field = chains.Field(np.float32([[[[1, -1]]]]), heights, np.float32(4))
     # Differences are diagonal on cosines.
     precisions = 1 + 4 * (2 - 2 * np.cos(np.pi * np.arange(8) / 8))
+    cap = chains.CAP_SHARE / chains.LAG_GAIN * (2 - 2 * np.cos(2 * np.pi * np.arange(8) / 8))
     mass, y = 1 + chains.stiffness(field, crops), np.float32(rng.normal(size=(1, 8)))
     assert np.allclose(mass, precisions, rtol=1e-4)
 
@@ -79,7 +80,7 @@ def test_training_chains_draw_a_gaussian_posterior(rng):
         return chains.advance(field, crops, y, 1.0, mass, chains.State(y, 0 * y), kicks).position
 
     draws = jax.jit(jax.vmap(end))(np.float32(rng.normal(size=(count, 200, 1, 8))))
-    scores = (draws - y / precisions) * np.sqrt(precisions)
+    scores = (draws - y / (precisions + cap)) * np.sqrt(precisions + cap)
     assert_mean(scores, 0)
     assert_mean(scores**2, 1)
 
@@ -99,7 +100,7 @@ def test_equal_channels_have_the_energy_of_each_alone(rng):
     + [(kind, (5,) * rank) for kind in ("piecewise", "spots") for rank in (1, 2, 3)],
 )
 def test_a_trained_prior_sees_every_signal_and_prefers_one_edge_to_many(kind, shape):
-    (bank,) = gp.image_prior(shape, kind).body.banks
+    bank, _ = gp.image_prior(shape, kind).body.banks
     filters = bank.filters.reshape(-1, *bank.filters.shape[3:])
     units = np.eye(math.prod(shape)).reshape(-1, *shape)
     matrix = np.hstack([ndimage.correlate(units, f[None]).reshape(len(units), -1) for f in filters])
@@ -116,7 +117,7 @@ def test_the_weights_are_small():
 
 
 def test_a_colour_photograph_has_filters_that_mix_its_channels():
-    (bank,) = gp.image_prior((6, 6, 3), channel_axis=-1).body.banks
+    bank, _ = gp.image_prior((6, 6, 3), channel_axis=-1).body.banks
     assert abs(bank.filters).sum(axis=(3, 4)).all()
 
 

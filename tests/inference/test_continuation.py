@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+from posterior_checks import assert_chains_agree
 from saved_draws import GOLDEN, POSTERIORS, A
 
 import gibbsprior as gp
@@ -28,7 +29,13 @@ def test_draws_saved_by_a_release_continue(name, x64):
     np.testing.assert_array_equal(longer.posterior["x"].values[:, :8], old)
     assert longer.log_likelihood["y"].shape == (2, 13, 3)
     run, block = run_of(saved, posterior._stack), posterior._stack.blocks[0]
-    if run.route.kernel:
+    if name == "gibbs":
+        # Its chains restart from their last draws, and the longer run continues like any other.
+        np.testing.assert_array_equal(run.state["last_draw"], old[:, -1])
+        assert "last_draw" not in run_of(longer, posterior._stack).state
+        x = posterior.extend(longer, 3000).posterior["x"].values[:, 13:, 0]
+        assert_chains_agree(x, posterior.draws(1500)[:, :, 0])
+    elif run.route.kernel:
         # The saved state still stands for the last draw.
         kernel, _, data = run.route.kernel(block.target, block.y, 1, np.random.default_rng(0))
         state = to_jax({key: np.asarray(values[0, 0]) for key, values in run.state.items()})

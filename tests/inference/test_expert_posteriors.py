@@ -20,11 +20,12 @@ pytestmark = [
     ),
 ]
 
-# Sharp wells where the two entries are equal, and where either is zero.
+# Sharp wells where the two entries are equal, and where either is zero; and a cap.
 CROSS = ExpertsBody(
     [
         Bank(np.array([[[[1.0, -1.0]]]]), np.log([[0.3, 0.7]]), [0.3, 3]),
         Bank(np.ones((1, 1, 1, 1)), np.log([[0.3, 0.7]]), [0.3, 3]),
+        Bank(np.array([[[[1.0, -1.0]]]]), np.zeros((1, 1)), [1.0], power=4),
     ],
     2,
 )

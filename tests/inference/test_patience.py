@@ -82,9 +82,20 @@ def test_work_is_capped_and_a_stall_is_named(call, slow_sampler):
 
 def test_many_well_mixed_coordinates_pass(rng):
     draws = filters.lfilter([1], [1, -0.6], rng.normal(size=(4, 650, 5000)), 1)[:, 50:]
-    diagnosis = diagnose([draws], 0)
+    diagnosis = diagnose({"x": draws}, 0)
     assert diagnosis.rhat > 1.01
     assert diagnosis.shortfall < 1
+
+
+def test_a_few_stuck_entries_are_named_but_do_not_prolong_a_run(rng):
+    draws = rng.normal(size=(4, 300, 5000))
+    draws[0, :, :5] += 9
+    with pytest.warns(gp.SamplingWarning, match="usable: 5 of 5,000"):
+        (diagnosis := diagnose({"x": draws}, 0)).warn()
+    assert diagnosis.shortfall < 1
+    assert diagnose({"x": draws, "noise": draws[..., 0]}, 0).shortfall > 1
+    draws[0, :, 5] += 9
+    assert diagnose({"x": draws}, 0).shortfall > 1
 
 
 def press_ctrl_c(monkeypatch, piece):

@@ -88,7 +88,7 @@ def test_diagnostics_and_smoothing_mean_the_same_on_both_lines(rng):
 )
 def test_a_bad_run_gets_one_warning(spoil, divergences, message, rng):
     with pytest.warns(gp.SamplingWarning, match=message) as caught:
-        diagnose([spoil(rng.normal(size=(4, 1000, 50)))], divergences).warn()
+        diagnose({"x": spoil(rng.normal(size=(4, 1000, 50)))}, divergences).warn()
     assert len(caught) == 1
 
 

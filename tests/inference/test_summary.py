@@ -64,3 +64,17 @@ def test_a_run_with_a_large_seed_is_saved_and_continued(tmp_path):
     np.testing.assert_array_equal(
         *(posterior.extend(r, 5).posterior["x"] for r in (result, loaded))
     )
+
+
+@pytest.mark.parametrize("scale", [None, gp.RandomScale(2.5, 1)])
+def test_the_default_summary_under_an_ellipsoid_is_exact(scale, rng):
+    prior = gp.GibbsPrior(gp.Ellipsoid(np.eye(5) + rng.random((5, 5))), np.arange(5), scale=scale)
+    y = rng.normal(size=(3, 2)) * [[1], [10], [100]]
+    y[1, 0] = np.nan
+    posterior = gp.Posterior(prior, rng.normal(size=(2, 5)), y, 0.3)
+    summary, x = posterior.extend(posterior.summarize(level=0.8), 10), posterior.draws(20_000)
+    assert not summary.mcse.any()
+    variances = np.diagonal(posterior.covariance(), 0, 1, 2)
+    np.testing.assert_allclose([summary.mean, summary.sd**2], [posterior.mean(), variances], 1e-4)
+    for end, level in [(summary.lower, 0.1), (summary.upper, 0.9)]:
+        assert_within_errors((x < end).mean(axis=(0, 1)), level, np.sqrt(0.09 / 80_000))

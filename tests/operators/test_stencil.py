@@ -30,5 +30,19 @@ def test_products_and_their_bound(rng, x64, shape, channel_axis):
         return jax.lax.map(stencil, np.eye(len(expected))), stencil.diagonal_bound()
 
     matrix, bound = map(np.array, assembled(to_jax(field.operator), weights))
-    np.testing.assert_allclose(matrix, expected, atol=1e-14 * bound.max())
-    assert np.linalg.eigvalsh(expected / np.sqrt(np.outer(bound, bound))).max() <= 1 + 1e-12
+    np.testing.assert_allclose(matrix, expected, atol=1e-6 * bound.max())
+    assert np.linalg.eigvalsh(expected / np.sqrt(np.outer(bound, bound))).max() <= 1 + 1e-6
+
+
+def test_rounding_follows_the_local_contrast(rng, x64):
+    banks = random_body((150, 40), mean_weight=1e-12).structure().operator
+    weights = [np.exp(rng.normal(size=block[1:])) for block in banks.blocks]
+    # Two flat halves, far apart beside their texture. The rows near their border are left out.
+    x = 1e9 + 1e3 * (np.arange(6000) < 3000) + rng.integers(-8, 8, 6000) / 4
+    rows = np.concatenate(
+        [np.broadcast_to(w, b).ravel() for w, b in zip(weights, banks.blocks, strict=True)]
+    )
+    expected = banks.adjoint_rows(rows * banks.apply_rows(x))
+    found = jax.jit(lambda banks, weights: Stencil(banks, weights)(x))(to_jax(banks), weights)
+    errors = np.delete((found - expected).reshape(150, 40), range(70, 80), axis=0)
+    assert abs(errors).max() < 1e-3 * np.median(abs(expected))

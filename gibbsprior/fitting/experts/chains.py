@@ -16,7 +16,7 @@ from gibbsprior.fitting.experts.crops import Crops
 PRECISIONS = 8.0 ** np.arange(-4, 2, dtype=np.float32)
 
 LAG, LAG_GAIN = 2, 2.4
-"""Contrast is measured by steps of this length, whose squares are about so many times those of 1."""
+"""Contrast is measured by steps of this length, whose squares exceed those of 1 about so much."""
 
 CAP_SHARE = 0.015
 """The part of the virial that the cap on contrast supplies, at a contrast of 1."""

@@ -8,7 +8,9 @@ from gibbsprior.inference.routes.route import Chains, Modes, Spectra, Start
 from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import SVD_LIMIT, LinearGaussian
 from gibbsprior.modes.ridge import ellipsoid_mode
+from gibbsprior.samplers.chains import Draws
 from gibbsprior.samplers.ellipsoid import EllipsoidPosterior, IndependentRun
+from gibbsprior.samplers.marginals import marginals
 from gibbsprior.samplers.variance import UnknownLevel
 from gibbsprior.structure.groups import GroupSum
 from gibbsprior.structure.scale import RandomScale
@@ -49,6 +51,19 @@ def spectrum(target: Target) -> Spectrum:
 def posterior(target: Target, y: np.ndarray) -> EllipsoidPosterior:
     """The posterior of x − center."""
     return ellipsoid_posterior(target, spectrum(target), target.about_center(y))
+
+
+def exact_summary(target: Target, y: np.ndarray, level: float) -> Draws | None:
+    """The mean, sd and interval of x, unless those need draws."""
+    own = spectrum(target)
+    if not isinstance(own, DenseSpectrum) or target.data.level.is_random:
+        return None
+    found = posterior(target, y)
+    if not found.has_moment(2):
+        return None
+    sd, lower, upper = marginals(found, own.basis, level)
+    mean, lower, upper = (target.center + values for values in (found.mean(), lower, upper))
+    return {"mean": mean, "sd": sd, "lower": lower, "upper": upper}
 
 
 def spectra(target: Target, y: np.ndarray) -> Spectra:

@@ -5,6 +5,7 @@ import numpy as np
 from gibbsprior.core.memo import remembered
 from gibbsprior.inference.routes import gibbs
 from gibbsprior.inference.routes.data_moves import completed_move, walls_of
+from gibbsprior.inference.routes.moves import matrix_free
 from gibbsprior.inference.target import Target
 from gibbsprior.samplers.chains import Draws, Kernel
 from gibbsprior.samplers.gibbs.experts import ExpertGibbs
@@ -27,6 +28,6 @@ def kernel(
 def _sweep(target: Target) -> ExpertGibbs:
     field, data, scale = target.declared(ExpertField), target.data, target.prior.scale
     assert isinstance(scale, RandomScale)
-    to_signal, forward, *_ = coordinates = gibbs.matrix_free(target, field)
+    to_signal, forward, *_ = coordinates = matrix_free(target, field)
     move, walls = completed_move(target, coordinates), walls_of(target)
     return ExpertGibbs(forward, to_signal, move, data.level, data.half_count, field, scale, walls)

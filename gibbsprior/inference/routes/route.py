@@ -73,6 +73,7 @@ class Route:
         suits: Whether ``sampler="auto"`` may take it.
         moments: The posterior, if its moments are exact.
         spectra: The prior's ellipsoids, or one like it, for the check of the noise.
+        summary: Given a level, the mean, sd and interval of x with no draws, or None.
     """
 
     name: str
@@ -87,3 +88,4 @@ class Route:
     suits: Callable[[Target], bool] = lambda target: True
     moments: Callable[[Target, np.ndarray], Moments] | None = None
     spectra: Callable[[Target, np.ndarray], Spectra] | None = None
+    summary: Callable[[Target, np.ndarray, float], Draws | None] | None = None

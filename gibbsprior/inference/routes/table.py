@@ -44,6 +44,7 @@ _ROWS = [
         chains=exact.chains,
         spectra=exact.spectra,
         moments=exact.posterior,
+        summary=exact.exact_summary,
     ),
     Route(
         "mixture",
@@ -86,7 +87,7 @@ _ROWS = [
     ),
     Route(
         "gibbs",
-        "a sum of group norms of Wx; large wavelet priors take no bounds, and counts and a "
+        "a sum of group norms of Wx; bounds need a W that is small or local, and counts and a "
         "non-linear f need a large problem, with A mostly positive and bounds from 0 for rates",
         gibbs.applies,
         descent_modes,

@@ -16,8 +16,8 @@ from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.operators.base import Operator
 from gibbsprior.samplers.chains import Draws, State
 from gibbsprior.samplers.gibbs.latent_gaussian import (
-    Sweep,
     Random,
+    Sweep,
     gamma_sizes,
     warm_up_rate,
 )

@@ -14,7 +14,12 @@ import numpy as np
 from gibbsprior.core.precision import Array
 from gibbsprior.numerics.ray_integral import Profile
 from gibbsprior.samplers.chains import Draws, State
-from gibbsprior.samplers.gibbs.latent_gaussian import LatentGaussian, Random, gamma_sizes, warm_up_rate
+from gibbsprior.samplers.gibbs.latent_gaussian import (
+    LatentGaussian,
+    Random,
+    gamma_sizes,
+    warm_up_rate,
+)
 from gibbsprior.samplers.gibbs.move import Clock
 from gibbsprior.samplers.gibbs.reflections import Walls
 from gibbsprior.samplers.gibbs.variates import random_numbers
@@ -22,6 +27,7 @@ from gibbsprior.structure.experts import ExpertField, Responses
 from gibbsprior.structure.scale import RandomScale
 
 _STRETCH_PERIOD = 5
+_NEAR_CAP = 0.25
 _UNTESTED = 20
 """The most steps in which a start may fall freely towards the posterior."""
 
@@ -30,7 +36,7 @@ class ExpertGibbs(LatentGaussian):
     """The sweep for the body of ``field``, whose dilate has the law ``scale``.
 
     The state's "contrast" is the last s, and its "profile" is the energy along the ray of z. A
-    rough start has a large s, which makes the first priors nearly Gaussian. Edges sharpen as it falls.
+    rough start has a large s, which makes the first priors nearly Gaussian.
     """
 
     field: ExpertField
@@ -50,7 +56,7 @@ class ExpertGibbs(LatentGaussian):
         sizes = [(2, 1), (2, 0), (1, 1), gamma_sizes(self.level), (0, self.move.noise_size(dim))]
         sizes.append((self.field.count, 0))
         for_stretch, (for_scale, _), *for_sweep = random_numbers(key, sizes, np.float32, time)
-        state = state | _followed(state, time, warmup)
+        state = state | _followed(state, time, warmup) | self.move.reflected(state)
 
         is_due = jnp.isinf(state["gauge"]) | (time % _STRETCH_PERIOD == 0)
         stretched = partial(self._stretched, for_stretch, data)
@@ -62,7 +68,12 @@ class ExpertGibbs(LatentGaussian):
 
     def _stretched(self, random: Random, data: State, state: State) -> State:
         """A Metropolis stretch of z, whose size would creep where the data say little."""
-        z, dim, (uniform, normal), is_new = state["z"], len(state["z"]), random, state["gauge"] == np.inf
+        z, dim, (uniform, normal), is_new = (
+            state["z"],
+            len(state["z"]),
+            random,
+            state["gauge"] == np.inf,
+        )
         log_factor = jnp.where(is_new, 0, normal[0] * dim ** (-uniform[0] / 2)).astype(z.dtype)
         new = self._measured(state | {"z": z + jnp.expm1(log_factor) * (z - self._pivot(state))})[0]
 
@@ -79,13 +90,19 @@ class ExpertGibbs(LatentGaussian):
         wide = jax.tree.map(lambda numbers: numbers.astype(z.dtype), random[:3])
         (uniform, normal), for_noise, (_, for_move) = wide
         responses = field.single_responses(z)
+        if field.cap is not None:
+            # By itself s would take hundreds of steps to come down to the cap.
+            near = jnp.minimum(s, jnp.sqrt(field.cap_size(responses) / _NEAR_CAP))
+            s = jnp.where(time < warmup // 2, near, s)
         # The cap enters the Gaussian as its tangent, at a point that a random number blurs.
         blur = normal[0] * ((field.cap_power - 1) / (2 * len(z))) ** 0.5
         root = field.cap_slope(responses, s) ** 0.5 + blur
         precisions = field.draw_precisions(responses, random[3][0], s, root**2)
         v = field.per_row([s**2 / part for part in precisions])
         precision = self.precision(for_noise, z, data)
-        new, after = self._measured(state | self.move.advance(for_move, state, v, precision, data, clock))
+        new, after = self._measured(
+            state | self.move.advance(for_move, state, v, precision, data, clock)
+        )
 
         # A start is too far off for the tangent, and need not be treated exactly.
         capped = self._cap_weight(after, s, root) - self._cap_weight(responses, s, root)

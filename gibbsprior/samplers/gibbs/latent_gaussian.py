@@ -80,7 +80,7 @@ class Sweep(LatentGaussian):
         z, clock = state["z"], (time, warmup)
         sizes = [*self.random_sizes(), gamma_sizes(self.level), (0, self.move.noise_size(len(z)))]
         for_scale, for_prior, for_noise, (_, for_move) = random_numbers(key, sizes, z.dtype, time)
-        state = state | _followed(state, clock)
+        state = state | _followed(state, clock) | self.move.reflected(state)
 
         state |= self.rescale(for_scale, state, data)
         variances = self.variances(for_prior, state)

@@ -17,8 +17,7 @@ from gibbsprior.operators.filter_bank import FilterBanks, cut
 from gibbsprior.operators.stencil import Stencil
 
 _REACH = 6.5
-# Learned filters are steeper than differences, and their sweeps cost more to set up.
-_STENCIL_REACH = 3.0
+_MOST_SLACK = 3.0
 _LONGEST = 400.0
 
 
@@ -47,6 +46,7 @@ class MatrixFreePrecision(eqx.Module):
         most_ratio: How far the data's mass can slow a direction that the prior alone holds.
         rows: W.
         rows_bound: A map that is at least |W| in each entry, or else the number ‖W‖².
+        slack: How many times slower than under differences that bound leaves the motion.
     """
 
     forward: Operator
@@ -55,6 +55,7 @@ class MatrixFreePrecision(eqx.Module):
     most_ratio: Array
     rows: Operator
     rows_bound: Operator | Array
+    slack: Array
     grid: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(
@@ -80,8 +81,9 @@ class MatrixFreePrecision(eqx.Module):
             # An exact mass slows nothing, however low the noise. This much crosses gaps in a mask.
             self.forward_bound, self.most_ratio = diagonal, np.asarray(2.5)
         else:
-            self.forward_bound = np.asarray(column_sizes * _squared_norm(forward, column_sizes))
-        self.rows_bound = np.asarray(_squared_norm(rows)) if absolute is None else absolute
+            self.forward_bound = np.asarray(column_sizes * squared_norm(forward, column_sizes))
+        self.rows_bound = np.asarray(squared_norm(rows)) if absolute is None else absolute
+        self.slack = np.asarray(1.0 if absolute is None else min(slack_of(rows), _MOST_SLACK))
 
     def dynamics(self, v: Array, precision: Array, jitter: Array) -> Dynamics:
         """The motion for these variances and τ. ``jitter``, a normal number, averts resonance."""
@@ -96,9 +98,7 @@ class MatrixFreePrecision(eqx.Module):
         ratio = jnp.mean(jnp.sqrt(data_mass / prior_mass))
         smooth = jnp.minimum(1.2 / ratio, self.rows.shape[1] ** 0.5)
         rough = _REACH * jnp.hypot(1, jnp.minimum(ratio, self.most_ratio))
-        if isinstance(self.rows, FilterBanks):
-            rough *= _STENCIL_REACH
-        duration = jnp.minimum(jnp.maximum(rough, smooth), _LONGEST / 1.3)
+        duration = jnp.minimum(jnp.maximum(self.slack * rough, smooth), _LONGEST / 1.3)
         return Dynamics(stiffness, inverse_mass, duration * (1 + 0.3 * jnp.tanh(jitter)))
 
     def gram(self, x: Array) -> Array:
@@ -128,6 +128,17 @@ def prior_precision(
     return lambda x: rows.adjoint(weights * rows.apply(x)), _mass(bound, weights)
 
 
+def slack_of(rows: Operator) -> float:
+    """The root of how much looser Gershgorin's bound on WᵀW is than for differences."""
+    if isinstance(rows, FilterBanks):
+        return _MOST_SLACK  # Their precisions also vary more.
+    if (absolute := rows.absolute()) is None:
+        return np.inf
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], rows.shape[1])
+    bound, trace = (absolute.apply_rows(abs(signs)) ** 2).sum(), (rows.apply_rows(signs) ** 2).sum()
+    return float(np.sqrt(max(bound / (2 * trace + 1e-300), 1)))
+
+
 def _mass(bound: Operator | Array, weights: Array) -> Array:
     """A diagonal that is at least Mᵀ diag(weights) M, from a bound on M."""
     if not isinstance(bound, Operator):
@@ -143,7 +154,7 @@ def _diagonal_gram(operator: Operator) -> np.ndarray | None:
     return first if np.allclose(first, second, rtol=1e-12, atol=0) else None
 
 
-def _squared_norm(operator: Operator, column_sizes: Array | float = 1.0) -> float:
+def squared_norm(operator: Operator, column_sizes: Array | float = 1.0) -> float:
     """‖operator·diag(column_sizes)^(−1/2)‖², exact for a circulant and otherwise with a margin."""
     spectrum, dim = operator.gram_spectrum(), operator.shape[1]
     if spectrum is not None and np.ndim(column_sizes) == 0:

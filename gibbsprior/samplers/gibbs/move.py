@@ -45,6 +45,10 @@ class Move(eqx.Module):
         """What it adds to the state. The kernel keeps an "anchor" at the warm-up's mean."""
         return {}
 
+    def reflected(self, state: State) -> State:
+        """Its own entries, after a step that leaves z alone and needs no test."""
+        return {}
+
     @abc.abstractmethod
     def noise_size(self, dim: int) -> int:
         """How many standard normal numbers a move takes."""

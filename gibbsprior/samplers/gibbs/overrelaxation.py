@@ -4,8 +4,8 @@ Take a diagonal C ≥ AᵀA, and add a field h that given x is N(τAᵀy + τ(C 
 h, the data act on each entry alone. So h, the red entries of a chequerboard and the black ones can
 each be reflected within their conditionals, which keeps the joint law exactly, bounds and all.
 
-The gap between h and its mean is independent of x, and acts as a momentum. It outlives the sweep, so
-an edge keeps sliding one way while its variances are redrawn, where fresh momenta would diffuse.
+The gap between h and its mean is independent of x, and acts as a momentum. It outlives the sweep,
+so an edge keeps sliding one way while its variances are redrawn, where fresh momenta would diffuse.
 """
 
 from typing import Any, NamedTuple
@@ -129,9 +129,13 @@ class Overrelaxation(Move):
             change = jnp.where(is_moved, moved - x, 0)
             shift = change @ ones
             accept = bars[2 * step + colour] < -couplings.of_sum * shift * (x @ ones + shift / 2)
-            return x + accept * change, jnp.where(is_moved & accept, left, slack) if walls else slack
+            return x + accept * change, jnp.where(
+                is_moved & accept, left, slack
+            ) if walls else slack
 
-        def full_step(step: Array, carry: tuple[Array, Array, _Point]) -> tuple[Array, Array, _Point]:
+        def full_step(
+            step: Array, carry: tuple[Array, Array, _Point]
+        ) -> tuple[Array, Array, _Point]:
             field, point = carry[0] + carry[1], carry[2]
             for colour in range(2 if couplings.bonds else 1):
                 point = half_step(step, colour, field, *point)
