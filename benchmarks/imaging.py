@@ -11,28 +11,31 @@ import os
 import subprocess
 import sys
 import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpyro.diagnostics import effective_sample_size
 from pages import hardware, table
+from peers.mixing import least_ess
 from scipy import fft
 from skimage import data, transform
 
 import gibbsprior as gp
-from gibbsprior.operators.convolution import wrapped
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "benchmarks" / "imaging.md"
 NOISE, BLUR = 0.02, 1.5
-SECONDS = {32: 1, 64: 12, 128: 20, 256: 40}
+SECONDS = {32: 1, 64: 5, 128: 10, 256: 20}
+LONGER = {"tv": 1, "photograph": 3}
 
 # The runner, the label, and whether it targets the posterior exactly. The first two always run.
 SAMPLERS = {
     "gibbsprior": ("gibbsprior", "gibbsprior", True),
     "reference": ("gibbsprior", "reference", True),
     "numpyro": ("numpyro", "NumPyro NUTS", True),
+    "mclmc": ("blackjax", "BlackJAX MCLMC", False),
+    "mclmc-adjusted": ("blackjax", "BlackJAX MCLMC, adjusted", True),
     "cuqipy-ugla": ("cuqipy", "CUQIpy UGLA", False),
     "cuqipy-nuts": ("cuqipy", "CUQIpy NUTS", True),
     "cuqipy-mala": ("cuqipy", "CUQIpy MALA", True),
@@ -40,19 +43,25 @@ SAMPLERS = {
     "skrock-huber": ("deepinv", "SK-ROCK, hand-written Huber gradient", False),
 }
 # These fall far behind the others at 64², and further as images grow.
-LARGEST_SIZE = {"cuqipy-ugla": 128, "cuqipy-nuts": 128, "cuqipy-mala": 64}
+LARGEST_SIZE = {"numpyro": 128, "cuqipy-ugla": 64, "cuqipy-nuts": 64, "cuqipy-mala": 64}
+# The runners that each prior has. The others are written for total variation.
+PRIORS = {
+    "tv": {runner for runner, _, _ in SAMPLERS.values()},
+    "photograph": {"gibbsprior", "blackjax"},
+}
 
 
-def write_problem(folder, size):
+def write_problem(folder, size, prior):
     truth = transform.resize(data.camera() / 255, (size, size), anti_aliasing=True)
     kernel = gp.operators.gaussian_kernel(BLUR)
-    y = gp.operators.Convolution(kernel, truth.shape, "periodic")(truth)
+    blur = gp.operators.Convolution(kernel, truth.shape, "periodic")
     np.savez(
         folder / "problem.npz",
         truth=truth,
         kernel=kernel,
-        transfer=fft.rfft2(wrapped(kernel, truth.shape)).real,
-        y=y + NOISE * np.random.default_rng(0).standard_normal(y.shape),
+        transfer=fft.rfft2(blur(np.eye(1, size**2))[0]).real,
+        y=blur(truth) + NOISE * np.random.default_rng(0).standard_normal(truth.shape),
+        prior=prior,
         noise=NOISE,
         weight=gp.fit(truth[None], "tv", scale="fixed").body.weight,
     )
@@ -76,13 +85,6 @@ def run(folder, sampler, python, seconds):
         raise SystemExit(f"{sampler} failed.")
 
 
-def pixel_ess(draws):
-    """Geyer's estimate over all chains, capped for antithetic chains as ArviZ caps it."""
-    total = draws.shape[0] * draws.shape[1]
-    rows = [effective_sample_size(draws[:, :, row].astype(float)) for row in range(draws.shape[2])]
-    return total / np.maximum(total / np.concatenate(rows), 1 / np.log10(total))
-
-
 def measure(folder, sampler):
     paths = sorted(folder.glob(f"{sampler}-?.npz"))
     runs = [dict(np.load(path)) for path in paths]
@@ -95,13 +97,13 @@ def measure(folder, sampler):
     }
     if sampler == "reference":
         return figures | {"least": runs[0]["ess"].min()}
-    stride = max(r["stride"] for r in runs)
-    chains = [r["draws"][:, :: stride // r["stride"]] for r in runs]
-    length = min(chain.shape[1] for chain in chains)
-    draws = np.concatenate([chain[:, :length] for chain in chains])
+    length = min(r["draws"].shape[1] for r in runs)
+    draws = np.concatenate([r["draws"][:, :length] for r in runs])
     # Chains are cut to one length, and the time with them.
-    seconds *= len(draws) * length * stride / steps
-    ess, reference = pixel_ess(draws), np.load(folder / "reference-0.npz")
+    seconds *= len(draws) * length / steps
+    pixels = draws.reshape(*draws.shape[:2], -1)
+    chosen = np.random.default_rng(0).permutation(pixels.shape[2])[:4096]
+    ess, reference = least_ess(pixels[:, :, chosen]), np.load(folder / "reference-0.npz")
     ratios = draws.std(axis=(0, 1), dtype=float) / reference["sd"]
     error = draws.mean(axis=(0, 1), dtype=float) - np.load(folder / "problem.npz")["truth"]
     return (
@@ -114,10 +116,10 @@ def measure(folder, sampler):
     )
 
 
-def speed_row(size, sampler, row, ours):
+def speed_row(prior, size, sampler, row, ours):
     _, label, is_exact = SAMPLERS[sampler]
     return [
-        f"{size}²",
+        f"{prior}, {size}²",
         label,
         "yes" if is_exact else "no",
         *(f"{row[name]:.3g}" for name in ("first", "min", "median")),
@@ -132,26 +134,33 @@ def speed_row(size, sampler, row, ours):
 
 def page(results):
     frame = pd.DataFrame.from_dict(results, orient="index")
-    header = ["Size", "Sampler", "Exact", "ESS/s, 1st percentile", "min", "median", "Our lead"]
+    header = [
+        "Prior, size",
+        "Sampler",
+        "Exact",
+        "ESS/s, 1st percentile",
+        "min",
+        "median",
+        "Our lead",
+    ]
     header += ["sd / reference", "PSNR", "Draws", "Least ESS", "Set-up, s"]
     speeds = [
-        speed_row(size, sampler, row, frame.loc[size, "gibbsprior"])
-        for (size, sampler), row in frame.iterrows()
+        speed_row(prior, size, sampler, row, frame.loc[prior, size, "gibbsprior"])
+        for (prior, size, sampler), row in frame.iterrows()
         if sampler != "reference"
     ]
-    ours, reference = (frame.xs(name, level=1) for name in ("gibbsprior", "reference"))
+    ours, reference = (frame.xs(name, level=2) for name in ("gibbsprior", "reference"))
     growth = [
         [
-            f"{size}²",
-            f"{ours.ms[size]:.3g}",
-            f"{ours.ms[size] / ours.ms.iloc[0]:.1f}",
-            f"{ours.gibibytes[size]:.2f}",
-            f"{reference.gibibytes[size]:.2f}",
-            f"{reference.least[size]:.0f}",
+            "{}, {}²".format(*key),
+            f"{ours.ms[key]:.3g}",
+            f"{ours.gibibytes[key]:.2f}",
+            f"{reference.gibibytes[key]:.2f}",
+            f"{reference.least[key]:.0f}",
         ]
-        for size in ours.index
+        for key in ours.index
     ]
-    growth_header = ["Size", "ms per draw", "Growth", "Peak GiB, draws kept"]
+    growth_header = ["Prior, size", "ms per draw", "Peak GiB, draws kept"]
     growth_header += ["Peak GiB, `summarize`", "Least ESS of the reference"]
     template = (HERE / "peers" / "page.md").read_text()
     return template.format(
@@ -163,32 +172,34 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="32² for a second; only prints")
     parser.add_argument("--sizes", type=int, nargs="+", choices=SECONDS, default=[64, 128, 256])
+    parser.add_argument("--priors", nargs="+", choices=PRIORS, default=list(PRIORS))
     parser.add_argument("--cuqipy", help="the Python of CUQIpy's environment")
     parser.add_argument("--deepinv", help="the Python of DeepInverse's environment")
     parser.add_argument("--cache", type=Path, help="a folder that keeps results between calls")
     parser.add_argument("--redo", nargs="+", choices=SAMPLERS, default=[], help="ignore the cache")
     options = parser.parse_args()
-    pythons = {"gibbsprior": sys.executable, "numpyro": sys.executable} | vars(options)
+    pythons = dict.fromkeys(["gibbsprior", "numpyro", "blackjax"], sys.executable) | vars(options)
     results = {}
     with tempfile.TemporaryDirectory() as scratch:
-        for size in [32] if options.quick else options.sizes:
-            folder = (options.cache or Path(scratch)) / str(size)
+        for prior, size in product(options.priors, [32] if options.quick else options.sizes):
+            folder = (options.cache or Path(scratch)) / prior / str(size)
             folder.mkdir(parents=True, exist_ok=True)
-            write_problem(folder, size)
+            write_problem(folder, size, prior)
             for sampler, (runner, _, _) in SAMPLERS.items():
                 is_done = (folder / f"{sampler}-0.npz").exists() and sampler not in options.redo
-                if not is_done and pythons[runner] and size <= LARGEST_SIZE.get(sampler, size):
+                suits = runner in PRIORS[prior] and size <= LARGEST_SIZE.get(sampler, size)
+                if suits and pythons[runner] and not is_done:
                     print(f"{sampler} at {size}²", file=sys.stderr)
                     (folder / f"{sampler}.json").unlink(missing_ok=True)
-                    run(folder, sampler, pythons[runner], SECONDS[size])
+                    run(folder, sampler, pythons[runner], SECONDS[size] * LONGER[prior])
             for sampler in SAMPLERS:
                 cached = folder / f"{sampler}.json"
                 if (folder / f"{sampler}-0.npz").exists():
                     if not cached.exists():
                         cached.write_text(json.dumps(measure(folder, sampler), default=float))
-                    results[size, sampler] = json.loads(cached.read_text())
+                    results[prior, size, sampler] = json.loads(cached.read_text())
     print(text := page(results))
-    if not options.quick and len(options.sizes) == 3:
+    if not options.quick and len(options.sizes) * len(options.priors) == 6:
         PAGE.parent.mkdir(exist_ok=True, parents=True)
         PAGE.write_text(text)
 

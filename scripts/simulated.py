@@ -42,15 +42,16 @@ def spots(rank, rng):
     side = SIDES[rank]
     places = np.moveaxis(np.indices((side,) * rank, np.float32), 0, -1)
     x, usual = np.zeros(places.shape[:-1]), _log_uniform(rng, 0.4, 6 if rank == 1 else 2.5)
+    sharpness = _log_uniform(rng, 1, 30)
     for _ in range(int(_log_uniform(rng, 4, 40))):
         offsets, width = places - rng.uniform(0, side, rank), usual * _log_uniform(rng, 0.7, 1.4)
         local = offsets @ _rotation(rank, rng) / (width * _log_uniform(rng, 0.8, 1.25, rank))
         squares, brightness = (local**2).sum(-1), _log_uniform(rng, 0.1, 1)
-        form = rng.choice(["peak", "winged", "disc", "filament"], p=[0.5, 0.15, 0.25, 0.1])
+        form = rng.choice(["peak", "winged", "disc", "filament"], p=[0.35, 0.1, 0.45, 0.1])
         if form == "winged":
             x += brightness * (1 + squares / 2) ** -(rank / 2 + 0.5)
         elif form == "disc":
-            x += brightness * np.clip(0.5 + (1.5 - squares**0.5) * width * rng.uniform(1, 3), 0, 1)
+            x += brightness * np.clip(0.5 + (1.5 - squares**0.5) * width * sharpness, 0, 1)
         elif form == "filament" and rank > 1:
             along = local[..., 0] * width / rng.uniform(4, 30)
             across = (local[..., 1:] + rng.normal() * along[..., None] ** 2) * max(1, width)

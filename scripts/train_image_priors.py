@@ -1,5 +1,5 @@
 """Retrain the priors of ``image_prior``, and write their weights into the package."""
-# ruff: noqa: ANN001, ANN201
+# ruff: noqa: ANN001, ANN003, ANN201
 
 import argparse
 from pathlib import Path
@@ -10,6 +10,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 from tqdm import tqdm
 
+from gibbsprior.fitting.experts.banks import deepened
 from gibbsprior.fitting.experts.parameters import Layout
 from gibbsprior.fitting.experts.recovery import Learner, Stage, contrast
 from gibbsprior.fitting.experts.shipped import WEIGHTS
@@ -29,22 +30,24 @@ def photograph_stages(steps):
     ]
 
 
-def simulated_stages(steps):
+def simulated_stages(steps, **options):
     return [
         Stage(200, 0.1, (0.5, 3), 0, 8, dither=0.08),
-        Stage(steps, 0.05, (0.4, 4), 1 / 4, 16, dither=0.04, softness=2e-3),
+        Stage(steps, 0.05, (0.5, 4), 1 / 3, 16, dither=0.04, softness=2e-3, **options),
     ]
 
 
+# A scanner's model is never exact at edges, and heavier tails would fit its errors.
+LIGHT = (1.2, 1.6, 2.5, 0, 0)
 RECIPES = {
-    "photograph_2": (Layout(1, 8, (7, 7), 4), photograph_stages(2200)),
-    "colour_2": (Layout(3, 3, (5, 5), 4), photograph_stages(500)),
-    "piecewise_1": (Layout(1, 3, (7,), 2), simulated_stages(600)),
-    "piecewise_2": (Layout(1, 4, (5, 5), 4), simulated_stages(700)),
-    "piecewise_3": (Layout(1, 4, (3, 3, 3), 3), simulated_stages(400)),
-    "spots_1": (Layout(1, 3, (7,), 2, brightness=True), simulated_stages(600)),
-    "spots_2": (Layout(1, 4, (5, 5), 4, brightness=True), simulated_stages(700)),
-    "spots_3": (Layout(1, 4, (3, 3, 3), 3, brightness=True), simulated_stages(400)),
+    "photograph_2": (Layout(1, 8, (7, 7), 4), photograph_stages(1500)),
+    "colour_2": (Layout(3, 3, (5, 5), 4), photograph_stages(400)),
+    "piecewise_1": (Layout(1, 3, (7,), 2), simulated_stages(550)),
+    "piecewise_2": (Layout(1, 4, (5, 5), 4), simulated_stages(550, tails=LIGHT)),
+    "piecewise_3": (Layout(1, 4, (3, 3, 3), 3), simulated_stages(350, tails=LIGHT)),
+    "spots_1": (Layout(1, 3, (7,), 2, brightness=True), simulated_stages(550)),
+    "spots_2": (Layout(1, 4, (3, 3), 4, brightness=True), simulated_stages(550)),
+    "spots_3": (Layout(1, 4, (3, 3, 3), 3, brightness=True), simulated_stages(350)),
 }
 
 
@@ -86,7 +89,8 @@ def main():
         learner, stages = learner_of(name, arguments.photographs), RECIPES[name][1]
         with tqdm(total=sum(stage.steps for stage in stages), desc=name) as bar:
             learner.train(stages, bar.update)
-        np.savez(arguments.out / f"{name}.npz", **learner.field._asdict())
+        field = deepened(learner.field) if learner.layout.brightness else learner.field
+        np.savez(arguments.out / f"{name}.npz", **field._asdict())
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ FOLDER, SAMPLER, WORKER, SECONDS = (
     int(sys.argv[3]),
     float(sys.argv[4]),
 )
-MOST_KEPT = 2000
+MOST_ENTRIES = 2**26
 
 
 def load(name):
@@ -29,21 +29,18 @@ def starts(count):
     return load("starts")["x"][WORKER::2][:count]
 
 
-def run(step):
-    """Call ``step``, which returns an image for each chain, for the allotted time."""
+def run(step, in_batches=False):
+    """Call ``step``, which returns an image for each chain or a batch of those, for a while."""
     deadline = time.perf_counter() + SECONDS / 10
     while time.perf_counter() < deadline:
         step()
-    kept, steps, stride, start = [], 0, 1, time.perf_counter()
-    while time.perf_counter() < start + SECONDS or steps < 8:
-        x = step()
-        if steps % stride == 0:
-            kept.append(np.array(x, np.float32))
-        if len(kept) > MOST_KEPT:
-            kept, stride = kept[::2], 2 * stride
-        steps += 1
+    kept, start, size = [], time.perf_counter(), 0
+    while len(kept) < 8 or (time.perf_counter() < start + SECONDS and size < MOST_ENTRIES):
+        batch = np.array(step(), np.float32)
+        kept.extend(batch if in_batches else [batch])
+        size += batch.size
     seconds = time.perf_counter() - start
-    save(seconds, steps * len(x), draws=np.stack(kept, axis=1), stride=stride)
+    save(seconds, len(kept) * len(kept[0]), draws=np.stack(kept, axis=1))
 
 
 def peak_gibibytes():

@@ -10,6 +10,21 @@ from gibbsprior.structure.experts import Bank
 
 _NEGLIGIBLE, _UNUSED = 1e-12, 3e-3
 _CAP_POWER = 4
+# A depth of log(8)/2 nats an entry would favour no contrast over another.
+_EXTRA_BUMPS, _EXTRA_DEPTH = 2, 1.3
+
+
+def deepened(field: Field) -> Field:
+    """The field with narrower bumps than noisy training can tell, for a dark background.
+
+    A bound at 0 keeps such a background flatter than the narrowest learned bump. The posterior
+    would then shrink its scale to suit, and the bright things with it.
+    """
+    heights = np.asarray(field.heights)
+    for _ in range(_EXTRA_BUMPS):
+        bump = (1 + heights.sum(axis=0)) * np.expm1(_EXTRA_DEPTH / heights.shape[1])
+        heights = np.vstack([heights, bump.astype(heights.dtype)])
+    return field._replace(heights=heights)
 
 
 def banks_of(field: Field, copies: int = 1) -> list[Bank]:
@@ -35,7 +50,8 @@ def bank_of(field: Field, copies: int = 1) -> Bank:
     does not change when they are rotated into each other, as a change of phase does.
     """
     filters, heights, floor = (np.asarray(part, float) for part in field)
-    precisions, space = PRECISIONS.astype(float), tuple(range(3, filters.ndim))
+    precisions = float(PRECISIONS[0]) * 8.0 ** np.arange(len(heights))
+    space = tuple(range(3, filters.ndim))
     # Rounding in single precision leaves sums that would make a large offset matter.
     means = filters.mean(space, keepdims=True)
     filters = filters - means * (abs(means) < 1e-5 * abs(filters).max())

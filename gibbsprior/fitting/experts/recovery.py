@@ -39,8 +39,8 @@ _POTENTIAL_RATE = 0.8  # As a part of the filters' rate.
 # A posterior infers its scale s where the virial is 1. Below 1, s falls until the cap on contrast
 # holds it. Rough signals must have more, or noise would pass for texture.
 _VIRIAL = 0.95
-_LEAST_VIRIALS = {4: 1.15, 8: 1.25, 16: 1.4, 48: 1.6}
-_STRICTNESS = 3.0
+_DILATES = (2, 4, 8, 16, 48)
+_STRICTNESS = 15.0
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ class Stage:
         rounds: The length of a chain.
         dither: Noise that is taken to be part of the signal. It bounds the prior's stiffness.
         softness: The price of a unit of log stiffness, which slows every sampler, in nats an entry.
+        tails: The least virials of a signal that is 2, 4, 8, 16 and 48 times as large. Higher ones
+            make overshoots at edges dearer.
     """
 
     steps: int
@@ -64,6 +66,7 @@ class Stage:
     rounds: int
     dither: float = 0.0
     softness: float = 1e-3
+    tails: tuple[float, ...] = (0, 1.15, 1.25, 1.4, 1.6)
 
 
 class _Batch(NamedTuple):
@@ -143,7 +146,7 @@ class Learner:
         )
         gradient, virials = _gradient(
             self.crops, self.parameters, self.basis, batch, store, stage.rounds,
-            stage.softness, self.excess,
+            stage.softness, np.float32(stage.tails), self.excess,
         )  # fmt: skip
         self.parameters, moments = _update(self.parameters, gradient, moments, rate)
         self.excess += 0.1 * (float(np.nan_to_num(virials).mean()) - _VIRIAL - self.excess)
@@ -172,6 +175,7 @@ def _gradient(
     store: jax.Array,
     rounds: int,
     softness: float,
+    tails: jax.Array,
     excess: float,
 ) -> tuple[Parameters, jax.Array]:
     """The gradient of the loss and its two penalties, and each crop's virial."""
@@ -197,8 +201,8 @@ def _gradient(
         gradients, ends = jax.lax.map(chain, (ys, item.levels))
 
         def penalty(own: Field) -> tuple[jax.Array, jax.Array]:
-            now, *rougher = (chains.virial(own, crops, ends[1], k) for k in (1, *_LEAST_VIRIALS))
-            shortfalls = jax.nn.relu(jnp.array([*_LEAST_VIRIALS.values()]) - jnp.stack(rougher))
+            now, *rougher = (chains.virial(own, crops, ends[1], k) for k in (1, *_DILATES))
+            shortfalls = jax.nn.relu(tails - jnp.stack(rougher))
             return _STRICTNESS * jax.nn.relu(excess) * now + shortfalls @ shortfalls / 2, now
 
         slope, virial = jax.grad(penalty, has_aux=True)(field)

@@ -10,7 +10,7 @@ from gibbsprior.bodies.experts import ExpertsBody
 from gibbsprior.core.checks import require_memory
 from gibbsprior.core.space import SignalSpace
 from gibbsprior.fitting.examples import Examples
-from gibbsprior.fitting.experts.banks import banks_of
+from gibbsprior.fitting.experts.banks import banks_of, deepened
 from gibbsprior.fitting.experts.parameters import Layout
 from gibbsprior.fitting.experts.recovery import Learner, Stage, contrast
 from gibbsprior.fitting.problem import Options, Problem, pose_images
@@ -19,7 +19,7 @@ from gibbsprior.fitting.tiles import random_tiles
 from gibbsprior.fitting.validation import Learned, Outcome, Trial, try_learner
 
 # By the number of spatial axes: a window's side, a crop's side, a group's size, and the groups.
-_SIZES = {1: (7, 256, 1, 6), 2: (5, 32, 2, 12), 3: (3, 10, 2, 9)}
+_SIZES = {1: (7, 256, 1, 6), 2: (5, 32, 1, 20), 3: (3, 10, 1, 12)}
 _MORE_AXES = (2, 5, 2, 8)
 _CROPS_A_TILE, _MOST_ENTRIES = 4, 2**23
 _MOST_CHANNELS = 4  # More share the filters of one grey field.
@@ -70,11 +70,12 @@ def _learn(problem: Problem, sample: Sample) -> Learned:
     steps = int(np.clip(tiles.size / _ENTRIES_A_STEP, *_STEPS))
     stages = [
         Stage(steps, 0.08, (0.5, 3), 0, 6, dither=0.08),
-        Stage(steps, 0.04, (0.6, 3), 1 / 3, 12, dither=0.03),
+        Stage(steps, 0.04, (0.6, 3), 1 / 3, 16, dither=0.03),
     ]
     learner.train(stages, problem.bar.update)
 
-    banks = banks_of(learner.field, space.plane_count // channels)
+    field = deepened(learner.field) if is_dark else learner.field
+    banks = banks_of(field, space.plane_count // channels)
     banks = [replace(bank, filters=bank.filters * gains) for bank in banks]
     body = ExpertsBody(banks, space.shape, space.channel_axis, is_complex=space.is_complex)
     notes = [f"Each expert is a group of {layout.size} filters of {'×'.join(map(str, taps))} taps."]
