@@ -1,7 +1,6 @@
 """The trained "photograph" prior on Set12, beside the best mode under total variation."""
 
 import argparse
-import sys
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -27,6 +26,7 @@ CROPS = {
     "Inpainting 70%, noise 0.02, 48² crops": Task(48, 0.02, missing=0.7),
 }
 WHOLE = {f"Denoising, {level}/255, whole images": Task(None, level / 255) for level in (15, 25, 50)}
+SHORT = (12, 24)  # The draws and the warm-up for whole images.
 HEADER = ["Task", "TV mode", "Mean of the draws", "Posterior mean", "Gain", "Coverage", "On edges"]
 
 PAGE = """# The photograph prior on Set12
@@ -44,7 +44,8 @@ was not trained on them. `--whole` adds denoising of the whole images at 15, 25 
 - **TV mode** is the mode under isotropic total variation, with the one weight for each task that
   does best on the truth. The prior of `image_prior` is not tuned: it infers its scale.
 - **Mean of the draws** averages two chains of {draws} sweeps of the exact sampler, after {warmup}
-  of warm-up. That is far shorter than a default run, so it has a visible Monte Carlo error.
+  of warm-up; on whole images, 12 after 24. That is far shorter than a default run, so it has a
+  visible Monte Carlo error.
 - **Posterior mean** removes that error, by taking the product of the two chains' errors in place
   of a square. **Gain** is its lead over the TV mode, with a standard error over the images.
 - **Coverage** is the share of pixels inside their 90% interval, and **on edges** that of the tenth
@@ -113,7 +114,7 @@ def tuned_modes(truths, measurements, task):
         tried.append(np.array([decibels(mode, mode, truth) for mode, truth in modes]))
         return -tried[-1].mean()
 
-    optimize.minimize_scalar(loss, bounds=np.log([1, 64]), options={"xatol": 0.15})
+    optimize.minimize_scalar(loss, bounds=np.log([1, 64]), options={"xatol": 0.2})
     return max(tried, key=np.mean)
 
 
@@ -125,7 +126,6 @@ def posterior_figures(truth, A, y, task, draws, warmup):
     inside, slope = (lower <= truth) & (truth <= upper), np.hypot(*np.gradient(truth))
     on_edges = inside[slope >= np.quantile(slope, 0.9)]
     scores = decibels(mean, mean, truth), decibels(*chains.mean(axis=1), truth)
-    print(task, np.round([*scores, inside.mean(), on_edges.mean()], 3), file=sys.stderr)
     return *scores, inside.mean(), on_edges.mean()
 
 
@@ -160,7 +160,7 @@ def main():
     # The table reports the Monte Carlo error.
     warnings.simplefilter("ignore", gp.SamplingWarning)
     for name, task in (CROPS | WHOLE if arguments.whole else CROPS).items():
-        rows.append([name, *row(images, task, draws, warmup)])
+        rows.append([name, *row(images, task, *((draws, warmup) if task.side else SHORT))])
         print(rows[-1], flush=True)
     whole = " --whole" * arguments.whole
     page = PAGE.format(draws=draws, warmup=warmup, whole=whole, results=table(HEADER, rows))

@@ -19,14 +19,15 @@ TILE = 96
 # Reduced photographs are sharper, and have less of the camera's noise.
 REDUCTIONS = (1.5, 2, 3)
 CROPS = {1: (256,), 2: (32, 32), 3: (10, 10, 10)}
+DEPTHS = {"piecewise": 1.1, "spots": 1.3}
 SIMULATED = {1: 400, 2: 250, 3: 50}
 
 
 def photograph_stages(steps):
     return [
-        Stage(300, 0.08, (0.75, 3), 0, 6, dither=0.08),
-        Stage(300, 0.04, (0.75, 3), 1 / 3, 10),
-        Stage(steps, 0.04, (0.75, 3.5), 1 / 3, 16),
+        Stage(300, 0.08, (0.75, 3), 0, 6, dither=0.08, strictness=3),
+        Stage(300, 0.04, (0.75, 3), 1 / 3, 10, strictness=3),
+        Stage(steps, 0.04, (0.75, 3.5), 1 / 3, 16, strictness=3),
     ]
 
 
@@ -40,7 +41,7 @@ def simulated_stages(steps, **options):
 # A scanner's model is never exact at edges, and heavier tails would fit its errors.
 LIGHT = (1.2, 1.6, 2.5, 0, 0)
 RECIPES = {
-    "photograph_2": (Layout(1, 8, (7, 7), 4), photograph_stages(1500)),
+    "photograph_2": (Layout(1, 8, (7, 7), 4), photograph_stages(2200)),
     "colour_2": (Layout(3, 3, (5, 5), 4), photograph_stages(400)),
     "piecewise_1": (Layout(1, 3, (7,), 2), simulated_stages(550)),
     "piecewise_2": (Layout(1, 4, (5, 5), 4), simulated_stages(550, tails=LIGHT)),
@@ -89,7 +90,8 @@ def main():
         learner, stages = learner_of(name, arguments.photographs), RECIPES[name][1]
         with tqdm(total=sum(stage.steps for stage in stages), desc=name) as bar:
             learner.train(stages, bar.update)
-        field = deepened(learner.field) if learner.layout.brightness else learner.field
+        depth = DEPTHS.get(name[:-2])
+        field = deepened(learner.field, depth) if depth else learner.field
         np.savez(arguments.out / f"{name}.npz", **field._asdict())
 
 

@@ -10,19 +10,19 @@ from gibbsprior.structure.experts import Bank
 
 _NEGLIGIBLE, _UNUSED = 1e-12, 3e-3
 _CAP_POWER = 4
-# A depth of log(8)/2 nats an entry would favour no contrast over another.
-_EXTRA_BUMPS, _EXTRA_DEPTH = 2, 1.3
+_EXTRA_BUMPS = 2
 
 
-def deepened(field: Field) -> Field:
+def deepened(field: Field, depth: float = 1.3) -> Field:
     """The field with narrower bumps than noisy training can tell, for a dark background.
 
     A bound at 0 keeps such a background flatter than the narrowest learned bump. The posterior
-    would then shrink its scale to suit, and the bright things with it.
+    would then shrink its scale to suit, and the bright things with it. Each bump is ``depth`` nats
+    an entry deep, where log(8)/2 would favour no contrast over another.
     """
     heights = np.asarray(field.heights)
     for _ in range(_EXTRA_BUMPS):
-        bump = (1 + heights.sum(axis=0)) * np.expm1(_EXTRA_DEPTH / heights.shape[1])
+        bump = (1 + heights.sum(axis=0)) * np.expm1(depth / heights.shape[1])
         heights = np.vstack([heights, bump.astype(heights.dtype)])
     return field._replace(heights=heights)
 

@@ -40,7 +40,6 @@ _POTENTIAL_RATE = 0.8  # As a part of the filters' rate.
 # holds it. Rough signals must have more, or noise would pass for texture.
 _VIRIAL = 0.95
 _DILATES = (2, 4, 8, 16, 48)
-_STRICTNESS = 15.0
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,7 @@ class Stage:
         rounds: The length of a chain.
         dither: Noise that is taken to be part of the signal. It bounds the prior's stiffness.
         softness: The price of a unit of log stiffness, which slows every sampler, in nats an entry.
+        strictness: The weight of the penalty on a virial that is too high.
         tails: The least virials of a signal that is 2, 4, 8, 16 and 48 times as large. Higher ones
             make overshoots at edges dearer.
     """
@@ -66,6 +66,7 @@ class Stage:
     rounds: int
     dither: float = 0.0
     softness: float = 1e-3
+    strictness: float = 15.0
     tails: tuple[float, ...] = (0, 1.15, 1.25, 1.4, 1.6)
 
 
@@ -146,7 +147,7 @@ class Learner:
         )
         gradient, virials = _gradient(
             self.crops, self.parameters, self.basis, batch, store, stage.rounds,
-            stage.softness, np.float32(stage.tails), self.excess,
+            stage.softness, np.float32(stage.tails), stage.strictness * max(self.excess, 0.0),
         )  # fmt: skip
         self.parameters, moments = _update(self.parameters, gradient, moments, rate)
         self.excess += 0.1 * (float(np.nan_to_num(virials).mean()) - _VIRIAL - self.excess)
@@ -203,7 +204,7 @@ def _gradient(
         def penalty(own: Field) -> tuple[jax.Array, jax.Array]:
             now, *rougher = (chains.virial(own, crops, ends[1], k) for k in (1, *_DILATES))
             shortfalls = jax.nn.relu(tails - jnp.stack(rougher))
-            return _STRICTNESS * jax.nn.relu(excess) * now + shortfalls @ shortfalls / 2, now
+            return excess * now + shortfalls @ shortfalls / 2, now
 
         slope, virial = jax.grad(penalty, has_aux=True)(field)
         # Errors count in proportion, as in decibels, or dense textures would decide everything.
