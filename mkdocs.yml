@@ -68,6 +68,7 @@ nav:
   - Benchmarks:
       - benchmarks/samplers.md
       - benchmarks/imaging.md
+      - benchmarks/modes.md
       - benchmarks/fitting.md
       - benchmarks/image_priors.md
       - benchmarks/image_families.md

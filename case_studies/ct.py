@@ -20,14 +20,11 @@ y = clean + noise * np.random.default_rng(0).standard_normal(clean.shape)
 
 scanner = gp.operators.ParallelBeam(truth.shape, angles, side)
 trained = gp.image_prior(truth.shape, "piecewise")
-# The pixel model's own error is as large as the noise, so the first two infer their sum.
 models = {
-    "Total variation": (
-        gp.total_variation_prior(truth.shape, isotropic=True),
-        gp.UnknownNoise(noise),
-    ),
-    "Trained prior": (trained, gp.UnknownNoise(noise)),
-    "Trained prior, stated noise": (trained, noise),
+    "Total variation": (gp.total_variation_prior(truth.shape, isotropic=True), noise),
+    "Trained prior": (trained, noise),
+    # The pixel model's own error is as large as the noise, so this infers their sum.
+    "Trained prior, unknown noise": (trained, gp.UnknownNoise(noise)),
 }
 summaries, results = {}, {"back-projection": psnr(iradon(y.T, angles), truth)}
 print(f"Filtered back-projection: PSNR {results['back-projection']:.1f} dB")
