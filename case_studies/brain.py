@@ -50,7 +50,7 @@ def parts(z):
 
 prior = gp.image_prior(shape, "photograph", complex=True)
 posterior = gp.Posterior(prior, scanner, y, gp.UnknownNoise(np.median(abs(y)) / 4))
-draws, of = 30 if options.quick else 70, {"held out": lambda x: parts(others(x)), "size": np.abs}
+draws, of = 30 if options.quick else 600, {"held out": lambda x: parts(others(x)), "size": np.abs}
 summary = posterior.summarize(draws, 2, warmup=draws // 2, thin=1, of=of)
 
 A = posterior.operator

@@ -31,7 +31,7 @@ def noise_shape(signal):
 
 prior, noise = gp.image_prior(shape, "piecewise"), gp.UnknownNoise(noise_shape(y))
 posterior = gp.Posterior(prior, scanner, y, noise)
-draws = 30 if options.quick else 100
+draws = 30 if options.quick else 1500
 summary = posterior.summarize(draws, 2, warmup=draws // 2, thin=1, of={"held out": others})
 
 filtered, sart = iradon(y, tilts[is_used]), None

@@ -35,6 +35,12 @@ def estimator(count, dim):
     return lambda: model.fit(X).score(X)
 
 
+def from_measurements(count, dim):
+    A = np.random.default_rng(1).normal(size=(count, dim // 4, dim))
+    Y = (A @ signals(count, dim)[..., None])[..., 0]
+    return functools.partial(gp.fit, Y, "ellipsoid", A=A, noise=1.0)
+
+
 def in_words(size):
     return "n = {:,}, d = {}".format(*size)
 
@@ -47,6 +53,8 @@ FAMILIES = {
     "ellipsoid": (USUAL, "ellipsoid", {}),
     "ellipsoid, random scale": (USUAL, "ellipsoid", {"scale": "random"}),
     "union of 8": (USUAL, "union", {"components": 8}),
+    "4 clusters": (USUAL, "auto", {"clusters": 4}),
+    "ellipsoid, noisy examples": (USUAL, "ellipsoid", {"noise": 1.0}),
     "lp": (USUAL, "lp", {}),
     "analysis": (SMALL, "analysis", {}),
     "dictionary": (SMALL, "dictionary", {}),
@@ -62,11 +70,19 @@ CALLS = [
 ]
 CALLS += [
     Call(name, in_words(size), functools.partial(prepare, *size))
-    for name, prepare in [("fit, a given body", given_body), ("GibbsEstimator", estimator)]
+    for name, prepare in [
+        ("fit, a given body", given_body),
+        ("fit, one A for each", from_measurements),
+        ("GibbsEstimator", estimator),
+    ]
     for size in USUAL
 ]
 CALLS += [
     Call(f"fit, {family}", f"{count} images of {side}²", fitting(images, (count, side), family))
     for family in ("tv", "isotropic_tv", "wavelet", "stationary", "filters")
     for count, side in [(32, 64), (80, 128)]
+]
+CALLS += [
+    Call("fit, experts", f"1 image of {side}²", fitting(images, (1, side), "experts"))
+    for side in (128, 405)
 ]

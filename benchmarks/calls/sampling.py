@@ -42,9 +42,16 @@ def sensing(body):
     return (gp.GibbsPrior(body), A, noisy(A @ rng.standard_normal(body.dim), 1)[0], 0.03), {}
 
 
-def union(dim):
+def union(dim, **keywords):
     factors = np.random.default_rng(1).standard_normal((8, dim, dim)) / dim
-    return sensing(gp.SoftUnion([gp.Ellipsoid(np.eye(dim) / dim + f) for f in factors]))
+    body = gp.SoftUnion([gp.Ellipsoid(np.eye(dim) / dim + f) for f in factors])
+    return sensing(body)[0], keywords
+
+
+def clusters(dim):
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(2000, dim)) + rng.normal(size=(4, dim))[np.arange(2000) % 4]
+    return (gp.fit(X, clusters=4), *sensing(gp.LpBall(dim, 2))[0][1:]), {}
 
 
 def image(family, side, operator=None, counts=False, **keywords):
@@ -72,6 +79,8 @@ steps = partial(signal, problems.total_variation)
 CALLS = [
     *rows("exact", "d = {:,}", (100, 1000), ellipsoid),
     *rows("independence", "8 parts, d = {}", (40, 400), union),
+    *rows("mixture", "4 clusters, d = {}", (16, 160), clusters),
+    *rows("parts", "8 parts, bounds, d = {}", (4, 40), partial(union, bounds=(-3, 3))),
     *rows("gibbs, ℓ1", "d = {:,}", (100, 1000), sparse),
     *rows("gibbs, total variation", "d = {:,}", (100, 1000), steps),
     *rows("gibbs, with bounds", "d = {}", (30, 300), partial(sparse, bounds=(-2, 2))),

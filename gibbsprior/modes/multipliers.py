@@ -16,6 +16,7 @@ import scipy.optimize
 
 from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.core.threads import one_blas_thread
+from gibbsprior.modes.admm import Iterate, admm_round, suits_admm
 from gibbsprior.structure.groups import GroupSum
 from gibbsprior.structure.powers import PowerNorm
 
@@ -71,15 +72,20 @@ def minimize_penalized(
     start: np.ndarray,
     bounds: scipy.optimize.Bounds | None,
     is_near: bool = False,
+    curvature: float = np.inf,
 ) -> tuple[np.ndarray, bool]:
     """A minimiser of smooth(x) plus the penalty's gauge, and whether it converged.
 
     A power below 1 is majorised by its tangent, a weighted sum, again and again. Unless the start
     ``is_near`` a minimum, the plain sum comes first, and the tangents of rounded cusps next.
+    A bound on the ``curvature`` of smooth allows a quicker method under total variation.
     """
     penalty, p = to_jax(penalty), penalty.p if isinstance(penalty, PowerNorm) else 1
     found = _Found(start, np.zeros(penalty.operator.shape[0]), penalty.operator.apply(start), False)
-    if p == 1 or not is_near:
+    if isinstance(penalty, GroupSum) and bounds is None and suits_admm(penalty, start, curvature):
+        one_round = partial(admm_round, smooth, penalty, np.asarray(curvature))
+        found = _converge(one_round, penalty, np.ones(()), found)
+    if (p == 1 or not is_near) and not found.converged:
         found = _minimize_sum(smooth, penalty, np.ones(()), found, bounds)
     last, converged = np.inf, found.converged
     for rounding in _ROUNDINGS[3 * is_near :] if p < 1 else ():
@@ -118,21 +124,37 @@ def _minimize_sum(
     bounds: scipy.optimize.Bounds | None,
 ) -> _Found:
     """The same for the sum of the penalty's norms, with these weights."""
-    (x, dual, rows, _), norms = start, np.asarray(penalty.norms(start.rows)) + 1e-12
+
+    def one_round(stiffness: np.ndarray, last: Iterate) -> tuple[Iterate, Array, Array]:
+        envelope = _Envelope(smooth, penalty, weights, last.dual, stiffness)
+        x, _ = minimize_smooth(envelope, np.asarray(last.x), bounds, _STEPS)
+        dual, rows, value, slack = _assess(envelope, x)
+        return Iterate(x, dual, rows), value, slack
+
+    return _converge(one_round, penalty, weights, start)
+
+
+def _converge(
+    one_round: Callable[[np.ndarray, Iterate], tuple[Iterate, Array, Array]],
+    penalty: Penalty,
+    weights: np.ndarray,
+    start: _Found,
+) -> _Found:
+    """Rounds, until the objective has settled and the multipliers vouch for it."""
+    point, norms = Iterate(*start[:3]), np.asarray(penalty.norms(start.rows)) + 1e-12
     typical = max(norms.sum(), 1e-6) / len(norms) * norms.sum() / (weights * norms).sum()
     stiffness, previous, last_slack = np.asarray(1 / typical), np.inf, np.inf
+    tolerance = _tolerance(start.x)
     for _ in range(_ROUNDS):
-        envelope = _Envelope(smooth, penalty, weights, dual, stiffness)
-        x, _ = minimize_smooth(envelope, x, bounds, _STEPS)
-        dual, rows, *figures = _assess(envelope, x)
+        point, *figures = one_round(stiffness, point)
         value, slack = map(float, figures)
-        if max(slack, abs(previous - value)) < _tolerance(x):
-            return _Found(x, dual, rows, True)
+        if converged := max(slack, abs(previous - value)) < tolerance:
+            break
         # Stiffness speeds up the multipliers but slows each round, so it grows only as needed.
-        if slack > max(_tolerance(x), 0.8 * last_slack):
+        if slack > max(tolerance, 0.8 * last_slack, 3 * abs(previous - value)):
             stiffness = np.asarray(min(_GROWTH * stiffness, _STIFFEST / typical))
         previous, last_slack = value, slack
-    return _Found(x, dual, rows, False)
+    return _Found(np.asarray(point.x), point.dual, point.rows, converged)
 
 
 class _Envelope(eqx.Module):

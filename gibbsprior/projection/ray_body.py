@@ -9,7 +9,7 @@ from scipy import special
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.core.estimate import Estimate
-from gibbsprior.core.precision import Array
+from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.core.verdict import Verdict
 from gibbsprior.gauges.convexity import general_convexity
 from gibbsprior.numerics.importance import log_mean
@@ -106,10 +106,12 @@ class RayBody(StarBody):
         return general_convexity(self, seed, planes=planes, tolerance=10 * tolerance)
 
     def draw(self, key: Array, count: int) -> Array:
+        rays, center = to_jax((self.rays, self.center))
+
         def step(index: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             point_key, uniform_key = jax.random.split(jax.random.fold_in(key, index + 1))
-            points = self.source.draw(point_key, count) - self.center
-            logs = jax.vmap(self.rays.log_moments)(points).T
+            points = self.source.draw(point_key, count) - center
+            logs = jax.vmap(rays.log_moments)(points).T
             weights = _log_mean_gauge(logs, self.dim)
             accepted = weights + jax.random.exponential(uniform_key, (count,)) > state[1]
             accepted &= jnp.isfinite(weights)

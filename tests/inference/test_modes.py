@@ -147,3 +147,12 @@ def test_a_custom_gauge_with_kinks_is_minimised_above_512_unknowns(rng):
 def test_a_stall_is_reported_as_one(rng):
     with pytest.warns(gp.ConvergenceWarning, match="stalled"):
         custom_lasso(1100, rng)[0].map()
+
+
+@pytest.mark.filterwarnings("error::gibbsprior.ConvergenceWarning")
+@pytest.mark.parametrize("isotropic", [False, True])
+def test_a_denoised_step_loses_its_perimeter_over_its_area(isotropic):
+    is_right = np.broadcast_to(np.arange(45) >= 15, (31, 45))
+    prior = gp.total_variation_prior(is_right.shape, weight=30, isotropic=isotropic)
+    mode = gp.Posterior(prior, 1.0, 1.0 * is_right, 0.1).map()
+    np.testing.assert_allclose(mode, np.where(is_right, 1 - 0.3 / 30, 0.3 / 15), atol=5e-4)

@@ -62,9 +62,10 @@ def advance(
     mass: jax.Array,
     state: State,
     kicks: jax.Array,
+    pace: float = 1.0,
 ) -> State:
-    """One BAOAB step for each row of standard normal ``kicks``."""
-    reach, kept = _STEP / jnp.sqrt(mass), (1 - _FRICTION) ** 0.5
+    """One BAOAB step for each row of standard normal ``kicks``, at this part of the full length."""
+    reach, friction = _STEP * pace / jnp.sqrt(mass), _FRICTION * pace**1.5
     cap = CAP_SHARE / LAG_GAIN * crops.step_power(LAG)
 
     def step(state: State, kick: jax.Array) -> tuple[State, None]:
@@ -72,7 +73,7 @@ def advance(
         pulls = _Responses.of(field, crops, x).pulls
         slope = crops.fold(_matrix(field).T @ pulls) + cap * x + (x - y) / sd**2
         before = velocity - reach * slope
-        after = kept * before + _FRICTION**0.5 * kick
+        after = (1 - friction) ** 0.5 * before + friction**0.5 * kick
         return State(x + reach * (before + after) / 2, after), None
 
     return jax.lax.scan(step, state, kicks)[0]

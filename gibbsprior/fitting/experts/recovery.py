@@ -52,6 +52,7 @@ class Stage:
         noise: The range of y₂'s noise.
         kept: The part of that noise which y₁ has. 0 learns fastest, and 1/3 learns best.
         rounds: The length of a chain.
+        pace: The length of its steps, as a part of the longest. Shorter ones are nearly exact.
         dither: Noise that is taken to be part of the signal. It bounds the prior's stiffness.
         softness: The price of a unit of log stiffness, which slows every sampler, in nats an entry.
         strictness: The weight of the penalty on a virial that is too high.
@@ -64,6 +65,7 @@ class Stage:
     noise: tuple[float, float]
     kept: float
     rounds: int
+    pace: float = 1.0
     dither: float = 0.0
     softness: float = 1e-3
     strictness: float = 15.0
@@ -146,7 +148,7 @@ class Learner:
             rng.integers(2**32, size=_BATCH, dtype=np.uint32),
         )
         gradient, virials = _gradient(
-            self.crops, self.parameters, self.basis, batch, store, stage.rounds,
+            self.crops, self.parameters, self.basis, batch, store, stage.rounds, stage.pace,
             stage.softness, np.float32(stage.tails), stage.strictness * max(self.excess, 0.0),
         )  # fmt: skip
         self.parameters, moments = _update(self.parameters, gradient, moments, rate)
@@ -175,6 +177,7 @@ def _gradient(
     batch: _Batch,
     store: jax.Array,
     rounds: int,
+    pace: float,
     softness: float,
     tails: jax.Array,
     excess: float,
@@ -196,7 +199,7 @@ def _gradient(
 
         def chain(data: tuple[jax.Array, jax.Array]) -> tuple[Field, jax.Array]:
             return _mean_gradient(
-                field, crops, stiffness, *data, State(x, normals[2]), kicks, rounds
+                field, crops, stiffness, *data, State(x, normals[2]), kicks, rounds, pace
             )
 
         gradients, ends = jax.lax.map(chain, (ys, item.levels))
@@ -232,6 +235,7 @@ def _mean_gradient(
     state: State,
     kicks: Callable[[jax.Array], jax.Array],
     rounds: int,
+    pace: float,
 ) -> tuple[Field, jax.Array]:
     """The energy's mean gradient along a chain on y's posterior, and the chain's end."""
     is_noisy = sd > 0
@@ -239,7 +243,7 @@ def _mean_gradient(
     first = jnp.int32(_BURN_IN * rounds)
 
     def advance(count: jax.Array, state: State) -> State:
-        return chains.advance(field, crops, y, sd, stiffness + sd**-2, state, kicks(count))
+        return chains.advance(field, crops, y, sd, stiffness + sd**-2, state, kicks(count), pace)
 
     def one_round(count: jax.Array, carry: tuple[State, Field]) -> tuple[State, Field]:
         state = jax.lax.cond(is_noisy, advance, lambda _, state: state, count, carry[0])

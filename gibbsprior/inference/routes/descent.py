@@ -11,17 +11,21 @@ from scipy.optimize import Bounds
 
 from gibbsprior.core.precision import Array, to_jax
 from gibbsprior.inference.routes.route import Modes
-from gibbsprior.inference.routes.stand_in import StandIn
+from gibbsprior.inference.routes.stand_in import StandIn, stored_entries
 from gibbsprior.inference.routes.starts import rough_solution
 from gibbsprior.inference.target import Target
+from gibbsprior.inference.terms.data import LinearGaussian
 from gibbsprior.modes.multipliers import Penalty, minimize_penalized, minimize_smooth
 from gibbsprior.numerics import bfgs
+from gibbsprior.samplers.gibbs.matrix_free import squared_norm
 from gibbsprior.structure.experts import ExpertField
+from gibbsprior.structure.groups import GroupSum
 from gibbsprior.structure.powers import PowerNorm
 
 _BFGS_LIMIT = 512
 _CUSP_LIMIT = 32
 _RESCUE_LIMIT = 1024
+_CHEAP = 12
 _IMBALANCE = 0.02
 _RANDOM_STARTS = 7
 _LARGE_STEPS = 20_000
@@ -145,6 +149,7 @@ def _large_mode(
         penalty = replace(norms, operator=norms.operator.scaled(weight * unit))
     else:
         smooth_weight = np.asarray(weight)
+    curvature = _curvature(target, unit)
     # The gauge of experts is a quadrature, good to about six digits.
     tolerance = 1e-8 if target.declares(ExpertField) else 1e-14
     # A steep wall against negative rates stalls a descent, so it steepens only if it is reached.
@@ -154,7 +159,9 @@ def _large_mode(
         if penalty is None:
             z, converged = minimize_smooth(smooth, z, bounds, _LARGE_STEPS, tolerance)
         else:
-            z, converged = minimize_penalized(smooth, penalty, z, bounds, given is not None)
+            z, converged = minimize_penalized(
+                smooth, penalty, z, bounds, given is not None, curvature
+            )
         x = box.clip(target.center + unit * z)
         used, steepest = (_misfit_rows(target, x, y, s) for s in (softness, _SOFTNESSES[-1]))
         if np.isclose(used, steepest, rtol=1e-12):
@@ -167,6 +174,15 @@ def _large_mode(
     rows = y[None], np.array([weight])
     (x,), (converged,) = descents(target, StandIn(target, y[None]), x[None, None], *rows, rng)
     return x, converged
+
+
+def _curvature(target: Target, unit: float) -> float:
+    """A bound on that of a quadratic misfit, where steps with A are cheap, or else infinity."""
+    data = target.data
+    is_cheap = stored_entries(data.forward) < _CHEAP * target.dim
+    if isinstance(data, LinearGaussian) and is_cheap and target.declares(GroupSum):
+        return unit**2 * squared_norm(data.forward)
+    return np.inf
 
 
 def _has_stalled(target: Target, x: np.ndarray, y: np.ndarray, weight: float) -> bool:
