@@ -8,7 +8,7 @@ from skimage.transform import iradon, resize
 import gibbsprior as gp
 
 options = read_options(__doc__)
-side, draws = (49, 40) if options.quick else (81, 800)
+side, draws = (49, 40) if options.quick else (81, 2000)
 angles, noise = np.linspace(0, 180, 24, endpoint=False), 0.2
 
 # The data come from a grid three times as fine, so that the model is not the one that made them.
@@ -22,9 +22,9 @@ scanner = gp.operators.ParallelBeam(truth.shape, angles, side)
 trained = gp.image_prior(truth.shape, "piecewise")
 models = {
     "Total variation": (gp.total_variation_prior(truth.shape, isotropic=True), noise),
-    "Trained prior": (trained, noise),
     # The pixel model's own error is as large as the noise, so this infers their sum.
-    "Trained prior, unknown noise": (trained, gp.UnknownNoise(noise)),
+    "Trained prior": (trained, gp.UnknownNoise(noise)),
+    "Trained prior, stated noise": (trained, noise),
 }
 summaries, results = {}, {"back-projection": psnr(iradon(y.T, angles), truth)}
 print(f"Filtered back-projection: PSNR {results['back-projection']:.1f} dB")
@@ -46,6 +46,7 @@ head, skull = truth > 0.01, truth > 0.45
 for label, (prior, assumed) in models.items():
     posterior = gp.Posterior(prior, scanner, y, assumed, bounds=(0, None))
     summaries[label] = summary = summarize(label, posterior, truth, draws, thin=1)
+    print(f"  Noise {summary.noise or noise:.2f}, {summary.unmixed.mean():.1%} of pixels unmixed")
     results[label] = {
         "psnr": psnr(summary.mean, truth),
         "head": coverage(summary, truth, head),

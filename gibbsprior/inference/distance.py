@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import BLOCK_ENTRIES, in_float64
@@ -157,4 +157,6 @@ def _least_share_inside(box: Box, source: Source, level: float, seed: int) -> fl
     if box.is_everything or (support and box.holds(np.stack(support)).all()):
         return 1.0
     inside = np.concatenate([box.holds(points) for points in _batches(source, seed)])
-    return stats.beta.ppf(1 - level, inside.sum(), (~inside).sum() + 1) if inside.any() else 0.0
+    return (
+        scipy.stats.beta.ppf(1 - level, inside.sum(), (~inside).sum() + 1) if inside.any() else 0.0
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from gibbsprior.bodies.base import StarBody, require_body
 from gibbsprior.core.checks import real_array
@@ -95,16 +95,17 @@ def plot_gauges(prior: GibbsPrior | GibbsMixture, examples: Any, *, ax: Axes | N
     parts, weights = (
         ([prior], [1]) if isinstance(prior, GibbsPrior) else (prior.parts, prior.weights)
     )
-    gauges, laws = prior.gauges(examples).ravel(), [_gauge_law(part) for part in parts]
+    gauges = prior.gauges(examples).ravel()
     name = "the prior's law" if parts[0].scale.is_random else f"Gamma({prior.dim}, 1)"
-    low, high = min(law.ppf(0.001) for law in laws), max(law.ppf(0.99) for law in laws)
+    low = min(_gauge_quantile(part, 0.001) for part in parts)
+    high = max(_gauge_quantile(part, 0.99) for part in parts)
     low, high = gauges[gauges > 0].min(initial=low), gauges.max(initial=high)
     edges, grid = np.geomspace(low, high, 41), np.geomspace(low, high, 1000)
     counts = np.histogram(gauges.clip(edges[0], edges[-1]), edges)[0]
     ax = axes_or_new(ax)
     ax.stairs(counts, edges, fill=True, alpha=0.5, label="examples")
     per_bin = len(gauges) * np.log(edges[1] / edges[0])
-    density = np.dot(weights, [law.pdf(grid) for law in laws])
+    density = np.dot(weights, [_gauge_density(part, grid) for part in parts])
     ax.plot(grid, per_bin * grid * density, "k", lw=1.2, label=name)
     ax.set_xscale("log" if high > 10 * low else "linear")
     ax.set(xlabel="gauge ‖x − center‖", ylabel="examples")
@@ -167,14 +168,24 @@ def _contour(prior: GibbsPrior, basis: np.ndarray, offsets: np.ndarray | None) -
     """The gauge on the contour to draw."""
     if offsets is not None:
         return np.quantile(prior.body.gauge_rows(offsets @ basis.T @ basis), _SHARE)
-    return _gauge_law(prior).ppf(_SHARE)
+    return _gauge_quantile(prior, _SHARE)
 
 
-def _gauge_law(prior: GibbsPrior) -> Any:
-    """The SciPy distribution of the gauges of a prior's draws."""
+def _gauge_quantile(prior: GibbsPrior, level: float) -> float:
+    """Gauges of draws are gamma or beta prime. scipy.stats has both, but is slow to import."""
+    scale: Any = prior.scale
+    if not scale.is_random:
+        return special.gammaincinv(prior.body.dim, level)
+    return scale.b * (1 / special.betaincinv(scale.a, prior.body.dim, 1 - level) - 1)
+
+
+def _gauge_density(prior: GibbsPrior, gauges: np.ndarray) -> np.ndarray:
     scale: Any = prior.scale
     dim = prior.body.dim
-    return stats.betaprime(dim, scale.a, scale=scale.b) if scale.is_random else stats.gamma(dim)
+    if not scale.is_random:
+        return np.exp((dim - 1) * np.log(gauges) - gauges - special.gammaln(dim))
+    logs = -dim * np.log1p(scale.b / gauges) - scale.a * np.log1p(gauges / scale.b)
+    return np.exp(logs - special.betaln(dim, scale.a)) / gauges
 
 
 def _circle() -> np.ndarray:

@@ -38,3 +38,15 @@ def test_three_dimensions_give_a_surface():
 def test_bad_input(options, ax):
     with pytest.raises(ValueError, match=next(iter(options))):
         plot_body(gp.LpBall(4, 1), ax=ax, **options)
+
+
+@pytest.mark.parametrize(
+    ("scale", "law"),
+    [(None, stats.gamma(5)), (gp.RandomScale(3, 2), stats.betaprime(5, 3, scale=2))],
+)
+def test_the_curve_over_the_gauges_is_their_law(scale, law, ax):
+    gp.plots.plot_gauges(gp.GibbsPrior(gp.LpBall(5, 1), scale=scale), np.ones((2, 5)), ax=ax)
+    gauges, heights = ax.lines[0].get_data()
+    np.testing.assert_allclose(gauges[[0, -1]], law.ppf([0.001, 0.99]))
+    per_bin = 2 * np.log(gauges[-1] / gauges[0]) / 40
+    np.testing.assert_allclose(heights, per_bin * gauges * law.pdf(gauges))

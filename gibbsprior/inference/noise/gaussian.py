@@ -8,7 +8,6 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import scipy.linalg
-from scipy import stats
 
 from gibbsprior.core.checks import positive, real_array
 from gibbsprior.core.precision import AnyArray, Array, to_jax
@@ -95,11 +94,11 @@ class GaussianNoise(Gaussian):
 
     def pointwise(self, prediction: np.ndarray, y: np.ndarray, level: np.ndarray) -> np.ndarray:
         if self.covariance is None:
-            return stats.norm.logpdf(y, prediction, self.sd)
+            return scipy.stats.norm.logpdf(y, prediction, self.sd)
         whitener = self.standardizer(~np.isnan(y))[0].dense()
         precision = whitener.T @ whitener
         sd = np.where(np.isnan(y), np.nan, np.diag(precision)) ** -0.5
-        return stats.norm.logpdf(np.nan_to_num(y - prediction) @ precision * sd**2, scale=sd)
+        return scipy.stats.norm.logpdf(np.nan_to_num(y - prediction) @ precision * sd**2, scale=sd)
 
 
 def _covariance(value: Any) -> np.ndarray:
@@ -168,7 +167,7 @@ class UnknownNoise(Gaussian):
         return prediction + self.guess * np.sqrt(level) * rng.standard_normal(prediction.shape)
 
     def pointwise(self, prediction: np.ndarray, y: np.ndarray, level: np.ndarray) -> np.ndarray:
-        return stats.norm.logpdf(y, prediction, self.guess * np.sqrt(level))
+        return scipy.stats.norm.logpdf(y, prediction, self.guess * np.sqrt(level))
 
 
 def as_noise(noise: Any) -> NoiseModel:

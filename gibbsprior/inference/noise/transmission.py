@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from scipy import stats
+import scipy
 
 from gibbsprior.core.checks import positive
 from gibbsprior.core.precision import AnyArray, Array, to_jax
@@ -54,7 +54,7 @@ class TransmissionCounts(NoiseModel):
         return (rate * (1 + xp.maximum(_LEAST_DEPTH - prediction, 0)) - y + y * log_ratio).sum(-1)
 
     def log_constant(self, y: np.ndarray, observed: np.ndarray) -> np.ndarray:
-        return stats.poisson.logpmf(y, y).sum(axis=-1)
+        return scipy.stats.poisson.logpmf(y, y).sum(axis=-1)
 
     def scores(self, rng: np.random.Generator, prediction: np.ndarray, y: np.ndarray) -> np.ndarray:
         return poisson_scores(rng, np.maximum(self._rate(prediction), 1e-12), y)
@@ -74,7 +74,7 @@ class TransmissionCounts(NoiseModel):
         return rng.poisson(np.minimum(self._rate(prediction), 1e18)).astype(float)
 
     def pointwise(self, prediction: np.ndarray, y: np.ndarray, level: np.ndarray) -> np.ndarray:
-        return stats.poisson.logpmf(y, self._rate(prediction))
+        return scipy.stats.poisson.logpmf(y, self._rate(prediction))
 
     def _rate(self, prediction: np.ndarray) -> np.ndarray:
         return self.flux * np.exp(-np.maximum(prediction, _LEAST_DEPTH))

@@ -8,7 +8,7 @@ from typing import Protocol
 import equinox as eqx
 import jax
 import numpy as np
-from scipy import stats
+import scipy
 
 from gibbsprior.core.estimate import Estimate
 from gibbsprior.core.precision import Array, map_rows
@@ -63,7 +63,7 @@ def integral_near_draws(
     shape, rates = data.level.a + data.half_count, data.level.b + misfits
     level = np.median(rates) / shape
     densities, moments = (
-        stats.gamma.pdf(rates / level, shape) * rates / level,
+        scipy.stats.gamma.pdf(rates / level, shape) * rates / level,
         RunningMoments(len(rates.T)),
     )
     moments.update(densities)
