@@ -8,7 +8,7 @@ from skimage.transform import iradon, resize
 import gibbsprior as gp
 
 options = read_options(__doc__)
-side, draws = (49, 40) if options.quick else (81, 2000)
+side, draws = (49, 200) if options.quick else (81, 2000)
 angles, noise = np.linspace(0, 180, 24, endpoint=False), 0.2
 
 # The data come from a grid three times as fine, so that the model is not the one that made them.

@@ -8,7 +8,7 @@ from skimage.transform import resize
 import gibbsprior as gp
 
 options = read_options(__doc__)
-side, draws = (64, 60) if options.quick else (128, 250)
+side, draws = (64, 60) if options.quick else (128, 1000)
 
 truth = resize(photograph("camera"), (256, 256))[24:, 72:][:side, :side]
 blur = gp.operators.Convolution(gp.operators.gaussian_kernel(1.5), truth.shape)

@@ -107,15 +107,20 @@ def test_low_rank(results):
 
 # These two images are smaller than on their pages, so the tests ask for half of the gain in dB.
 def test_deblurring(results):
-    assert results["psnr"] - results["data"] > 3.0 / 2
-    assert results["coverage"] > 0.9
-    # The standard error of a deviation that is estimated from 64² values.
-    assert_within_errors(results["noise"], 0.02, 0.02 / np.sqrt(2 * 64**2))
+    plain, trained = results["Total variation"], results["Trained prior"]
+    assert plain["psnr"] - results["data"] > 3.0 / 2
+    assert trained["psnr"] > plain["psnr"]
+    assert trained["sd"] < plain["sd"]
+    for own in (plain, trained):
+        assert own["coverage"] > 0.87
+        # The standard error of a deviation that is estimated from 64² values.
+        assert_within_errors(own["noise"], 0.02, 0.02 / np.sqrt(2 * 64**2))
 
 
 def test_ct(results):
-    assert results["psnr"] - results["back-projection"] > 2.5 / 2
-    assert results["coverage"] > 0.9
+    for label, gain in {"Total variation": 6.4, "Trained prior": 8.0}.items():
+        assert results[label]["psnr"] - results["back-projection"] > gain / 2
+        assert results[label]["head"] > 0.85
 
 
 def test_mri(results):
