@@ -5,7 +5,8 @@ The stack and its point spread function are the folder flowdec/datasets/bead-25p
 
 import numpy as np
 import tifffile
-from measured import read_data_options, relative_error, report, save_panels, score
+from image_report import read_options
+from measured import relative_error, report, save_panels, score
 from scipy import ndimage
 from scipy.sparse.linalg import LinearOperator, lsqr
 
@@ -13,7 +14,7 @@ import gibbsprior as gp
 
 BOX = np.array([16, 20, 20])
 
-options = read_data_options(__doc__)
+options = read_options(__doc__, has_data=True)
 stack, psf = (tifffile.imread(options.data / f"{name}.tif") for name in ("data", "kernel"))
 
 

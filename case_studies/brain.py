@@ -4,7 +4,8 @@ The file cartesian_ksp.npy is in the folder data of github.com/mikgroup/sigpy-mr
 """
 
 import numpy as np
-from measured import read_data_options, relative_error, report, save_panels, score
+from image_report import read_options
+from measured import relative_error, report, save_panels, score
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.sparse.linalg import LinearOperator, lsqr
 
@@ -31,7 +32,7 @@ def espirit(calibration, shape, width=6):
     return np.moveaxis(maps * np.exp(-1j * np.angle(maps @ main.conj()))[..., None], -1, 0)
 
 
-options = read_data_options(__doc__)
+options = read_options(__doc__, has_data=True)
 whole = np.load(options.data / "cartesian_ksp.npy").astype(complex)
 k_space = middle(whole, np.minimum(whole.shape[1:], (96, 72)))
 shape, is_sampled = k_space.shape[1:], k_space[0] != 0

@@ -11,8 +11,10 @@ from matplotlib.figure import Figure
 import gibbsprior as gp
 
 
-def read_options(description):
+def read_options(description, has_data=False):
     parser = argparse.ArgumentParser(description=description)
+    if has_data:
+        parser.add_argument("data", type=Path, help="the folder that holds the measurements")
     parser.add_argument("--quick", action="store_true", help="a small problem and short chains")
     parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs" / "figures")
     options = parser.parse_args()

@@ -1,26 +1,8 @@
 """What the studies of measured data share. With no truth, they predict measurements held out."""
 
-import argparse
-import warnings
-from pathlib import Path
-
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
-
-import gibbsprior as gp
-
-
-def read_data_options(description):
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the folder that holds the measurements")
-    parser.add_argument("--quick", action="store_true", help="short chains")
-    parser.add_argument("--out", type=Path, default=Path(__file__).parents[1] / "docs" / "figures")
-    options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
-    if options.quick:
-        warnings.simplefilter("ignore", gp.SamplingWarning)
-    return options
 
 
 def relative_error(prediction, held_out):

@@ -5,12 +5,13 @@ The series is NIST's needle, which ETSpy ships as etspy/tests/test_data/HAADF_Al
 
 import h5py
 import numpy as np
-from measured import read_data_options, relative_error, report, save_panels, score
+from image_report import read_options
+from measured import relative_error, report, save_panels, score
 from skimage.transform import iradon, iradon_sart
 
 import gibbsprior as gp
 
-options = read_data_options(__doc__)
+options = read_options(__doc__, has_data=True)
 with h5py.File(options.data / "HAADF_Aligned.hspy") as file:
     (experiment,) = file["Experiments"].values()
     tilts = experiment["metadata/Tomography/_sig_tilts/data"][:, 0].astype(float)

@@ -28,7 +28,17 @@ for name, family in list(families.items())[-1 if options.quick else 0 :]:
     priors[f"{name}, random scale"] = gp.fit(training, center=None, scale="random", **family)
 priors["ellipsoid, random scale"] = gp.fit(training, "ellipsoid", center=None, scale="random")
 
-clusters = {f"{size} clusters": gp.fit(training, clusters=size), mixture: priors[mixture]}
+# Both mixtures also get more parts, and more examples, turned and mirrored.
+parts, eighths = (
+    size if options.quick else 32,
+    np.split(datasets.patches(3 * examples, size=side), 8),
+)
+turned = [np.rot90(own.mT if k > 3 else own, k, (1, 2)) for k, own in enumerate(eighths)]
+turned = datasets.without_mean(rng.spawn(1)[0].permutation(np.concatenate(turned)))
+clusters = {
+    f"{parts} clusters": gp.fit(turned, clusters=parts),
+    f"mixture of {parts} Gaussians": gaussian_mixture(turned, parts),
+}
 
 pixels = datasets.without_mean(np.eye(side**2).reshape(-1, side, side))
 tasks = {

@@ -88,6 +88,24 @@ class GaussianMove(Move):
         return {"z": self(noise, state["z"], v, precision, data)}
 
 
+class Wrapper(Move):
+    """A move that adds steps of its own to another."""
+
+    move: Move
+
+    def init(self, z: np.ndarray) -> Draws:
+        return self.move.init(z)
+
+    def noise_size(self, dim: int) -> int:
+        return self.move.noise_size(dim)
+
+    def allows(self, z: Array) -> Array:
+        return self.move.allows(z)
+
+    def misfit(self, prediction: Array, y: Array) -> Array:
+        return self.move.misfit(prediction, y)
+
+
 def in_either_order(
     coin: Array, first: Callable[[State], State], second: Callable[[State], State], state: State
 ) -> State:

@@ -17,11 +17,11 @@ from jax.scipy.special import ndtr
 
 from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator, Scaling
-from gibbsprior.samplers.chains import Draws, State
+from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.chebyshev import NODES, apply_functions
 from gibbsprior.samplers.gibbs.cholesky import DataCholesky, PrecisionCholesky, lower_factor
 from gibbsprior.samplers.gibbs.matrix_free import MatrixFreePrecision, prior_precision
-from gibbsprior.samplers.gibbs.move import Clock, Fit, GaussianMove, Move, in_either_order
+from gibbsprior.samplers.gibbs.move import Clock, Fit, GaussianMove, Wrapper, in_either_order
 from gibbsprior.samplers.gibbs.reflections import Walls
 from gibbsprior.structure.outliers import OutlierLaw
 
@@ -45,7 +45,7 @@ class Refit(eqx.Module):
         """The next z and λ, given y − Az."""
 
 
-class Outliers(Move):
+class Outliers(Wrapper):
     """Draws the precisions, and then takes ``move``, which is for unit Gaussian noise.
 
     Attributes:
@@ -54,7 +54,6 @@ class Outliers(Move):
         count: The number of measurements.
     """
 
-    move: Move
     law: OutlierLaw
     forward: Operator
     refit: Refit | None
@@ -62,18 +61,12 @@ class Outliers(Move):
     count: int = eqx.field(static=True)
     u: Array | None = None
 
-    def init(self, z: np.ndarray) -> Draws:
-        return self.move.init(z)
-
     def at(self, u: Array | None) -> "Outliers":
         return self if u is None else replace(self, move=self.move.at(u), u=u)
 
     def noise_size(self, dim: int) -> int:
         own = 1 + self.refit.noise_size() if self.refit else 0
         return self.move.noise_size(dim) + self.count + own
-
-    def allows(self, z: Array) -> Array:
-        return self.move.allows(z)
 
     def misfit(self, prediction: Array, y: Array) -> Array:
         return self.law.energies(self._residuals(prediction, y)).sum()

@@ -11,14 +11,14 @@ from jax.scipy.special import log_ndtr
 
 from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
-from gibbsprior.samplers.chains import Draws, State
-from gibbsprior.samplers.gibbs.move import Clock, Move
+from gibbsprior.samplers.chains import State
+from gibbsprior.samplers.gibbs.move import Clock, Move, Wrapper
 from gibbsprior.structure.scale import ScaleLaw
 
 _REACHES = np.array([0.1, 0.3, 1, 3])
 
 
-class ResidualStretches(Move):
+class ResidualStretches(Wrapper):
     """``move``, and then Metropolis moves that stretch z about a least-squares solution.
 
     Attributes:
@@ -27,7 +27,6 @@ class ResidualStretches(Move):
         inverse: A pseudo-inverse of ``forward``, of this ``rank``.
     """
 
-    move: Move
     forward: Operator
     rows: Operator
     inverse: np.ndarray
@@ -43,17 +42,8 @@ class ResidualStretches(Move):
         self.inverse = np.linalg.pinv(matrix, rtol=1e-6)
         self.rank = np.asarray((self.inverse * matrix.T).sum().round())
 
-    def init(self, z: np.ndarray) -> Draws:
-        return self.move.init(z)
-
     def noise_size(self, dim: int) -> int:
         return self.move.noise_size(dim) + 2 * len(_REACHES)
-
-    def allows(self, z: Array) -> Array:
-        return self.move.allows(z)
-
-    def misfit(self, prediction: Array, y: Array) -> Array:
-        return self.move.misfit(prediction, y)
 
     def advance(
         self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Clock

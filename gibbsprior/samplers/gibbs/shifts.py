@@ -8,22 +8,21 @@ from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import log_ndtr, ndtr
 
 from gibbsprior.core.precision import Array
 from gibbsprior.operators.base import Operator
-from gibbsprior.samplers.chains import Draws, State
+from gibbsprior.samplers.chains import State
 from gibbsprior.samplers.gibbs.cholesky import lower_factor
-from gibbsprior.samplers.gibbs.move import Clock, Fit, Move, in_either_order
+from gibbsprior.samplers.gibbs.move import Clock, Fit, Move, Wrapper, in_either_order
 
 _TRIES = 4
 _SHORTEST = 12.0
 """Walls can hold the trade to exp(−this) of its free range."""
 
 
-class Shifts(Move):
+class Shifts(Wrapper):
     """Metropolis moves in a subspace, towards its Gaussian approximation, and ``move``.
 
     ``data`` holds "weights", which make the misfit roughly a sum of squares.
@@ -34,26 +33,16 @@ class Shifts(Move):
         directions: In each row, a change of z and then of the parameters.
     """
 
-    move: Move
     fit: Fit
     forward: Operator
     rows: Operator
     directions: Array
-
-    def init(self, z: np.ndarray) -> Draws:
-        return self.move.init(z)
 
     def at(self, u: Array) -> Move:
         return replace(self, move=self.move.at(u))
 
     def noise_size(self, dim: int) -> int:
         return self.move.noise_size(dim) + _TRIES * (len(self.directions) + 2) + 1
-
-    def allows(self, z: Array) -> Array:
-        return self.move.allows(z)
-
-    def misfit(self, prediction: Array, y: Array) -> Array:
-        return self.move.misfit(prediction, y)
 
     def advance(
         self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Clock

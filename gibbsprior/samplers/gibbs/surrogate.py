@@ -14,7 +14,7 @@ from gibbsprior.operators.base import Operator
 from gibbsprior.operators.convolution import FourierMultiplier, at_opposite_frequencies
 from gibbsprior.samplers.chains import Draws, State
 from gibbsprior.samplers.gibbs.matrix_free import squared_norm
-from gibbsprior.samplers.gibbs.move import Clock, Move
+from gibbsprior.samplers.gibbs.move import Clock, Wrapper
 
 _IMPULSES = 6
 _FLOOR = 0.3
@@ -37,13 +37,12 @@ def covering_convolution(forward: Operator, grid: tuple[int, ...]) -> FourierMul
     return FourierMultiplier(excess**0.5 * root.gains) if excess < _LOOSEST else None
 
 
-class Surrogate(Move):
+class Surrogate(Wrapper):
     """A Gaussian ``move`` that was built for ``root`` in place of ``forward``.
 
     The state's "lead" is h less its mean, over √τ. It is independent of x.
     """
 
-    move: Move
     forward: Operator
     root: FourierMultiplier
 
@@ -52,15 +51,6 @@ class Surrogate(Move):
 
     def reflected(self, state: State) -> State:
         return {"lead": -state["lead"]}
-
-    def noise_size(self, dim: int) -> int:
-        return self.move.noise_size(dim)
-
-    def allows(self, z: Array) -> Array:
-        return self.move.allows(z)
-
-    def misfit(self, prediction: Array, y: Array) -> Array:
-        return self.move.misfit(prediction, y)
 
     def advance(
         self, noise: Array, state: State, v: Array, precision: Array, data: State, clock: Clock
