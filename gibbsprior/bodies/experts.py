@@ -57,7 +57,7 @@ class ExpertsBody(StarBody):
         self.banks = tuple(_checked(bank, len(space.grid), space.plane_count) for bank in banks)
         if mean_weight is None:
             experts = [bank for bank in self.banks if bank.power == 1]
-            mean_weight = max(abs(b.filters).max() / b.deviations.max() for b in experts)
+            mean_weight = max(np.abs(b.filters).max() / b.deviations.max() for b in experts)
             mean_weight /= MEAN_WIDTH
         self.mean_weight = positive("mean_weight", mean_weight)
 

@@ -132,7 +132,7 @@ def sample(
         attributes |= {"worst_rhat": diagnosis.rhat, "worst_ess": diagnosis.ess}
         axes, x = groups["posterior"]["x"]
         parts = stack.target.space.parts(diagnosis.shortfalls["x"].reshape(len(stack), -1) > 1)
-        unmixed = parts.any(axis=0).reshape(x.shape[2:])
+        unmixed = np.logical_or.reduce(parts).reshape(x.shape[2:])
         groups["diagnostics"] = {"unmixed": (axes[2:], unmixed)}
     elif not run.is_markov:
         attributes |= {"worst_rhat": 1.0, "worst_ess": float(run.chains * run.kept)}

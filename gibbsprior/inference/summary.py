@@ -277,7 +277,7 @@ def _summarize(
     run, parts = advance(run, stack, count, describe, progress, may_stop=True)
     whole = {name: stack.merged([part[name] for part in parts]) for name in parts[0]}
     y, last = stack.measurements.values, origins[0]
-    origin = Origin(y, last["x"], last["lp"], digest(target.box), last.get("unconstrained"))
+    origin = Origin(y, last["x"], float(last["lp"]), digest(target.box), last.get("unconstrained"))
     kept = kept if len(parts) == len(stack.joined(run.joins)) else []
     checkpoint = Checkpoint(run, kept, divergences, origin, whole.pop("misfit"))
     judged = {n: (a["rhat"], a["ess"]) for n, a in whole.items() if n in (*target.watched, *of)}

@@ -55,7 +55,7 @@ def fit_ellipsoid(
     )
     energy = counts @ np.nansum(readings.y**2, axis=1) / len(counts)
     squares = np.full(size, (max(energy - measured, 0.1 * measured) + 1e-9) / (size * (dim + 1)))
-    law = RandomScale(_FIRST_A, _FIRST_A) if is_random else FixedScale()
+    law: ScaleLaw = RandomScale(_FIRST_A, _FIRST_A) if is_random else FixedScale()
     parts = [Part(np.zeros(size), np.diag(squares**0.5), law)] * len(held_out)
     variances, highest, idle = np.full(held_out.shape, dim + 1.0), -np.inf, 0
     for step in range(1, MOST_STEPS + 1):

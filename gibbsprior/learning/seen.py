@@ -76,7 +76,8 @@ def unseen_note(seen: Seen, measured: Measured) -> tuple[str, ...]:
     squares = (seen.unseen**2).sum(axis=1)
     wide = squares.sum() / count
     hidden = np.flatnonzero(squares >= 0.9 * min(wide, squares.max()))
-    names = axes[0].labels if len(axes) == 1 and len(axes[0].labels) == dim else range(dim)
+    labels = axes[0].labels if len(axes) == 1 else None
+    names = labels if labels and len(labels) == dim else range(dim)
     runs = np.split(hidden, np.flatnonzero(np.diff(hidden) > 1) + 1)
     spans = [f"{names[run[0]]}" + f" to {names[run[-1]]}" * (len(run) > 1) for run in runs]
     listed = ", ".join(spans[:_MOST_NAMED]) + " and others" * (len(spans) > _MOST_NAMED)

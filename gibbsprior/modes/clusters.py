@@ -28,7 +28,7 @@ def highest_peaks(
     basis = mixture.spread()
     whiteners, gains = mixture.whiteners @ basis, forward @ basis
 
-    def descend(x: np.ndarray, y: np.ndarray) -> tuple[float, bool, np.ndarray]:
+    def descend(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, bool, np.ndarray]:
         lowest = energy(x, y)
         for _ in range(_STEPS):
             gauges = mixture.gauges(x)

@@ -157,7 +157,7 @@ def _binned_sums(terms: Terms, grid: _Grid, largest: Array, depth: float) -> Arr
     steps = np.arange(bins + nodes) - 3
     table = terms.potential(jnp.exp(2 * (least + grid.start + spacing * steps)))
     windows = table[:, np.add.outer(range(0, bins, _BLOCK), range(_BLOCK + nodes))]
-    products = histogram.reshape(-1, _BLOCK).T @ windows.reshape(-1, _BLOCK + nodes)
+    products = jnp.reshape(histogram, (-1, _BLOCK)).T @ windows.reshape(-1, _BLOCK + nodes)
     # With rows one longer, the diagonals of the product become columns.
     sums = jnp.pad(products.ravel(), (0, _BLOCK)).reshape(_BLOCK, -1)[:, :nodes].sum(axis=0)
     # Filtering the sums is the same as filtering the table.
@@ -167,7 +167,8 @@ def _binned_sums(terms: Terms, grid: _Grid, largest: Array, depth: float) -> Arr
 def _spline_coefficients(values: Array) -> Array:
     """Along the last axis, but for two nodes at each end."""
     count = values.shape[-1] - 4
-    return sum(float(tap) * values[..., at : at + count] for at, tap in enumerate(_TO_SPLINE))
+    first, *rest = (float(tap) * values[..., at : at + count] for at, tap in enumerate(_TO_SPLINE))
+    return sum(rest, first)
 
 
 def _cubic_weights(share: Array) -> list[Array]:

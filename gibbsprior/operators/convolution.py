@@ -46,7 +46,8 @@ def _wrapped(kernel: np.ndarray, grid: tuple[int, ...]) -> np.ndarray:
     lead, sizes = kernel.shape[: -len(grid)], kernel.shape[-len(grid) :]
     places = [(np.arange(k) - k // 2) % n for k, n in zip(sizes, grid, strict=True)]
     result = np.zeros(lead + grid)
-    np.add.at(result, (..., *np.ix_(*places)), kernel)
+    index: Any = ..., *np.ix_(*places)
+    np.add.at(result, index, kernel)
     return result
 
 
@@ -213,7 +214,7 @@ def _checked_kernel(value: Any, frame: SignalSpace) -> np.ndarray:
 def _is_centred_on_corner(weights: np.ndarray) -> bool:
     """Whether the peak is at a corner, and the kernel far more compact about it than its centre."""
     offsets = np.ix_(*(np.arange(n) - n // 2 for n in weights.shape))
-    squares, shifted = sum(offset**2 for offset in offsets), np.fft.fftshift(weights)
+    squares, shifted = np.array(sum(offset**2 for offset in offsets)), np.fft.fftshift(weights)
     is_compact = (squares * shifted**2).sum() < (squares * weights**2).sum() / 3
     return bool(max(weights.shape) >= 5 and is_compact and squares.flat[shifted.argmax()] <= 3)
 

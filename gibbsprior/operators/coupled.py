@@ -90,7 +90,8 @@ class Coupled(Operator):
 
     def absolute(self) -> Operator | None:
         plane = self.plane.absolute()
-        return None if plane is None else replace(self, plane=plane, mixing=abs(self.mixing))
+        mixing = self.mixing.__array_namespace__().abs(self.mixing)
+        return None if plane is None else replace(self, plane=plane, mixing=mixing)
 
     def scaled(self, factor: Any) -> Operator:
         return replace(self, plane=self.plane.scaled(factor))

@@ -34,7 +34,8 @@ def margins(window: tuple[int, ...], dilation: int) -> list[tuple[int, int]]:
 
 def shifted(array: Array, start: Any, grid: tuple[int, ...]) -> Array:
     """The part of this shape that begins at ``start``, along the last axes."""
-    return array[..., *(slice(first, first + n) for first, n in zip(start, grid, strict=True))]
+    box: Any = ..., *(slice(first, first + n) for first, n in zip(start, grid, strict=True))
+    return array[box]
 
 
 def cut(values: Array, shapes: Sequence[tuple[int, ...]]) -> list[Array]:
@@ -110,7 +111,7 @@ class FilterBanks(Operator):
     @property
     def largest_tap(self) -> Array:
         """The unit in which any filters fit into float32."""
-        return reduce(jnp.maximum, [abs(bank).max() for bank in self.filters])
+        return reduce(jnp.maximum, [jnp.abs(bank).max() for bank in self.filters])
 
     @property
     def is_blind(self) -> Array:
@@ -131,7 +132,7 @@ class FilterBanks(Operator):
         """``responses`` in float32, which is several times as quick, and the unit of those."""
         planes = self.space.planes(x)
         local, means = self.levelled(planes) * self.largest_tap, self._means(planes)
-        unit = jnp.maximum(abs(local).max(), 1e-15 * abs(means).max())
+        unit = jnp.maximum(jnp.abs(local).max(), 1e-15 * jnp.abs(means).max())
         unit = jnp.where(unit > 0, unit, 1)
         filters = [(bank / self.largest_tap).astype(np.float32) for bank in self.filters]
         parts = self._filtered(filters, (local / unit).astype(np.float32))

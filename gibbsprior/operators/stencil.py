@@ -110,7 +110,7 @@ class Stencil:
 
         places = dilation * np.array(list(np.ndindex(1, *rest)))
         starts, gaps = places @ self.strides, places[None] - places[:, None]
-        step, offsets, matrices, terms = dilation * self.strides[0], [], [], []
+        step, offsets, matrices, terms = dilation * self.strides[0], [], list[Array](), []
         for gap in np.unique(gaps[np.triu_indices(len(places))], axis=0):
             sources, targets = np.nonzero((gaps == gap).all(axis=-1))
             lags = np.arange(1 - width if gap.any() else 0, width)

@@ -114,8 +114,8 @@ class Wavelet(Operator):
         flat = [band.reshape(*batch, size) for band, size in bands]
         return self._coefficients.from_planes(coarse.__array_namespace__().concat(flat, axis=-1))
 
-    def adjoint_rows(self, y: Rows) -> Rows:
-        y = self._coefficients.planes(y)
+    def adjoint_rows(self, rows: Rows) -> Rows:
+        y = self._coefficients.planes(rows)
         xp, batch, rank = y.__array_namespace__(), y.shape[:-1], len(self._signals.grid)
         parts = zip(xp.split(y, self.band_sizes.cumsum()[:-1], -1), self._band_shapes, strict=True)
         bands = [part.reshape(batch + shape) for part, shape in parts]

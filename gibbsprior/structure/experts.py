@@ -191,10 +191,10 @@ class ExpertField(eqx.Module):
 
     def gauge(self, x: Array) -> Array:
         """The gauge of one point."""
-        size = jax.lax.stop_gradient(abs(x).max())
+        size = jax.lax.stop_gradient(jnp.abs(x).max())
         # Filters in any units give responses whose squares stay within float32.
         parts = self.responses(jnp.where(size > 0, x / jnp.where(size > 0, size, 1), 1))
-        peak = jax.lax.stop_gradient(reduce(jnp.maximum, [abs(part).max() for part in parts]))
+        peak = jax.lax.stop_gradient(reduce(jnp.maximum, [jnp.abs(part).max() for part in parts]))
         unit = Responses([part / peak for part in parts], jnp.ones((), peak.dtype))
         return size * peak * self.gauge_of(self.profile(unit))
 

@@ -90,7 +90,7 @@ class EllipsoidMixture(eqx.Module):
         """A square root of the second moment about the origin, with each scale typical."""
         columns = [math.sqrt(self.dim + 1) * self.factors(), self.centers[..., None]]
         weighted = np.exp(self.log_weights / 2)[:, None, None] * np.concatenate(columns, axis=2)
-        return np.linalg.qr(weighted.mT.reshape(-1, self.dim), mode="r").T
+        return np.transpose(np.linalg.qr(weighted.mT.reshape(-1, self.dim), mode="r"))
 
     def _squares(self, rows: np.ndarray) -> np.ndarray:
         images = ((rows - c) @ W.T for c, W in zip(self.centers, self.whiteners, strict=True))

@@ -41,7 +41,9 @@ def log_variance_moments(law: ScaleLaw, dim: int) -> tuple[np.ndarray, np.ndarra
     return 2 * mean + special.digamma(half) + math.log(2), 4 * variance + trigamma(half)
 
 
-def scale_moments(gauges: np.ndarray, weights: np.ndarray, dim: int) -> tuple[np.ndarray, ...]:
+def scale_moments(
+    gauges: np.ndarray, weights: np.ndarray, dim: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the variance of log s, from each column of weighted gauges."""
     shares = weights / weights.sum(axis=0)
     if dim < _FEW_DIMENSIONS:

@@ -4,12 +4,14 @@ They have no Metropolis test, and so a small bias, which learning tolerates. Pos
 sees come from the exact sampler.
 """
 
+from functools import reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gibbsprior.core.precision import Array
 from gibbsprior.fitting.experts.crops import Crops
 
 # Each is 8 times the last, so one exponential and repeated squaring give all the bumps.
@@ -35,9 +37,9 @@ class Field(NamedTuple):
         floor: The precision of the widest Gaussian.
     """
 
-    filters: jax.Array
-    heights: jax.Array
-    floor: jax.Array
+    filters: Array
+    heights: Array
+    floor: Array
 
 
 class State(NamedTuple):
@@ -105,7 +107,7 @@ def _potentials(field: Field, squares: jax.Array) -> tuple[list[jax.Array], jax.
     for _ in PRECISIONS[1:]:
         bumps.append(jnp.where(bumps[-1] > 0.05, bumps[-1], 0) ** 8)
     terms = [height[:, None] * bump for height, bump in zip(field.heights, bumps, strict=True)]
-    total = 1 + sum(terms)
+    total = 1 + reduce(jnp.add, terms)
     slopes = sum(p * term for p, term in zip(PRECISIONS, terms, strict=True)) / total
     return bumps, total, field.floor + slopes
 
@@ -125,7 +127,7 @@ class _Responses(NamedTuple):
     def of(field: Field, crops: Crops, x: jax.Array) -> "_Responses":
         patches = crops.patches(x)
         responses = (_matrix(field) @ patches).reshape(*field.filters.shape[:2], -1)
-        squares = sum(member**2 for member in responses)
+        squares = reduce(jnp.add, [member**2 for member in responses])
         bumps, total, slopes = _potentials(field, squares)
         pulls = (responses * (slopes * crops.inside)).reshape(-1, patches.shape[1])
         return _Responses(patches, squares, bumps, total, pulls)

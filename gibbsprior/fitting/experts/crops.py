@@ -70,13 +70,13 @@ class Crops:
         length = columns.shape[-1] - taps + 1
         rows = sum(columns[k, :, taps - 1 - k :][:, :length] for k in range(taps))
         rows = jax.lax.optimization_barrier(rows)
-        flat: list[Array] = [np.float32(0)] * self.shape[0]
+        flat: list[Array] = [np.zeros((), np.float32)] * self.shape[0]
         for row, (c, start) in zip(rows, self._rows, strict=True):
             flat[c] += jnp.pad(row, (start, size - start - length))
         padded = jnp.stack(flat).reshape(-1, *self._padded)
         return along_axes([matrix.T for matrix in self._padding], padded)
 
-    def power(self, filters: jax.Array) -> jax.Array:
+    def power(self, filters: Array) -> jax.Array:
         """Σ over filters of the mean squared response to each cosine, ignoring the edges."""
         filters = filters.reshape(-1, *self.window)
         filters = jnp.einsum("kc...,cd->kd...", filters, cosines(self.shape[0]))
@@ -92,7 +92,7 @@ class Crops:
     def step_power(self, lag: int) -> np.ndarray:
         """The same for steps of this length, averaged over the axes."""
         waves = [4 * np.sin(np.pi * lag * np.arange(n) / (2 * n)) ** 2 for n in self.shape[1:]]
-        return np.float32(sum(np.ix_(*waves)) / sum(n > 1 for n in self.shape[1:]))
+        return np.array(sum(np.ix_(*waves)) / sum(n > 1 for n in self.shape[1:]), np.float32)
 
     @property
     def _padded(self) -> tuple[int, ...]:

@@ -149,7 +149,8 @@ class Learner:
         )
         gradient, virials = _gradient(
             self.crops, self.parameters, self.basis, batch, store, stage.rounds, stage.pace,
-            stage.softness, np.float32(stage.tails), stage.strictness * max(self.excess, 0.0),
+            stage.softness, np.array(stage.tails, np.float32),
+            stage.strictness * max(self.excess, 0.0),
         )  # fmt: skip
         self.parameters, moments = _update(self.parameters, gradient, moments, rate)
         self.excess += 0.1 * (float(np.nan_to_num(virials).mean()) - _VIRIAL - self.excess)
@@ -234,7 +235,7 @@ def _mean_gradient(
     sd: jax.Array,
     state: State,
     kicks: Callable[[jax.Array], jax.Array],
-    rounds: int,
+    rounds: int | jax.Array,
     pace: float,
 ) -> tuple[Field, jax.Array]:
     """The energy's mean gradient along a chain on y's posterior, and the chain's end."""
@@ -261,7 +262,7 @@ def _mean_gradient(
 
 
 @jax.jit
-def _update(parameters: Parameters, gradient: Parameters, moments: Any, rate: float) -> Any:
+def _update(parameters: Parameters, gradient: Parameters, moments: Any, rate: jax.Array) -> Any:
     steps, moments = _ADAM.update(jax.tree.map(jnp.nan_to_num, gradient), moments)
     rates = Parameters(rate, *[_POTENTIAL_RATE * rate] * 3)
     return jax.tree.map(lambda p, step, r: p - r * step, parameters, steps, rates), moments

@@ -61,6 +61,7 @@ def overrelaxed(target: Target) -> Coordinates | None:
     is_small, identity = not is_matrix_free(target), Scaling(1.0, (target.dim,))
     if is_small and (data.level.is_random or isinstance(target.prior.scale, VagueScale)):
         return None  # How stiff it is shows only in the run, and a factorisation does not care.
+    to_signal: Operator
     to_signal, forward, rows, sizes = identity, data.forward, penalty.operator, np.ones(())
     if not is_local(rows):
         if rows.inverse() is None or not box.is_everything:

@@ -129,7 +129,7 @@ class ExpertGibbs(LatentGaussian):
         """The warm-up's mean, or the wall where that is near, since no stretch may cross it."""
         pivot = state["anchor"]
         for wall in self.walls:
-            nearness = jnp.clip(2 - abs(pivot - wall) / (3 * state["spread"]), 0, 1)
+            nearness = jnp.clip(2 - jnp.abs(pivot - wall) / (3 * state["spread"]), 0, 1)
             pivot += jnp.where(nearness > 0, nearness * (wall - pivot), 0)
         return pivot
 
@@ -146,5 +146,5 @@ def _chosen(accept: Array, new: State, old: State) -> State:
 def _followed(state: State, time: Array, warmup: Array) -> State:
     """Running means over the warm-up: of z, and of its distance from that mean."""
     rate, gap = warm_up_rate((time, warmup)), state["z"] - state["anchor"]
-    spread = state["spread"] + rate * (abs(gap) - state["spread"])
+    spread = state["spread"] + rate * (jnp.abs(gap) - state["spread"])
     return {"anchor": state["anchor"] + rate * gap, "spread": spread}

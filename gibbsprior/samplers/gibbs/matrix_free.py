@@ -144,7 +144,7 @@ def _mass(bound: Operator | Array, weights: Array) -> Array:
     if not isinstance(bound, Operator):
         return jnp.asarray(bound) * jnp.max(weights)
     # Gershgorin's bound. An FFT may round a zero to either side.
-    return abs(bound.adjoint(weights * bound.apply(jnp.ones(bound.shape[1], weights.dtype))))
+    return jnp.abs(bound.adjoint(weights * bound.apply(jnp.ones(bound.shape[1], weights.dtype))))
 
 
 def _diagonal_gram(operator: Operator) -> np.ndarray | None:

@@ -185,7 +185,7 @@ class DenseRefit(Refit):
                 variances - update * covariances,
             )
 
-        start: _Scan
+        start: Any
         start = (jnp.zeros((), int), z, precisions, responses, gaps, variances)
         return jax.lax.while_loop(lambda carry: carry[0] < count, change, start)[1:3]
 

@@ -52,7 +52,7 @@ class Couplings(NamedTuple):
         assert isinstance(rows, Differences)
         weights = rows.weight**2 / v
         bonds = rows.bonds(weights)
-        diagonal = sum(bond + _behind(bond, stride) for stride, bond in bonds)
+        diagonal = jnp.asarray(sum(bond + _behind(bond, stride) for stride, bond in bonds))
         return Couplings(diagonal, bonds, weights[-1] * (rows.mean_weight / rows.shape[1]) ** 2)
 
     def pull(self, x: Array) -> Array | int:
