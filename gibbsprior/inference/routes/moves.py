@@ -35,6 +35,7 @@ from gibbsprior.structure.scale import VagueScale
 Penalty = GroupSum | ExpertField
 
 _WIDEST_BAND = 96
+_FEW = 200
 _LOOSE = 1.4
 _COSTLY = 150
 """The entries of A for each unknown, above which its products cost many FFTs."""
@@ -61,6 +62,8 @@ def overrelaxed(target: Target) -> Coordinates | None:
     is_small, identity = not is_matrix_free(target), Scaling(1.0, (target.dim,))
     if is_small and (data.level.is_random or isinstance(target.prior.scale, VagueScale)):
         return None  # How stiff it is shows only in the run, and a factorisation does not care.
+    if is_small and target.prior.scale.is_random and target.dim < _FEW:
+        return None  # Fresh draws move a small signal's scale twice as fast.
     to_signal: Operator
     to_signal, forward, rows, sizes = identity, data.forward, penalty.operator, np.ones(())
     if not is_local(rows):
