@@ -23,12 +23,11 @@ DEPTHS = {"piecewise": 1.1, "piecewise_2": 1.5, "spots": 1.3}
 SIMULATED = {1: 400, 2: 250, 3: 50}
 
 
-def photograph_stages(steps, slow_steps):
+def photograph_stages(steps):
     return [
         Stage(300, 0.08, (0.75, 3), 0, 6, dither=0.08, strictness=3),
         Stage(300, 0.04, (0.75, 3), 1 / 3, 10, strictness=3),
         Stage(steps, 0.04, (0.75, 3.5), 1 / 3, 16, strictness=3),
-        Stage(slow_steps, 0.015, (0.75, 3.5), 1 / 3, 80, pace=0.5, strictness=3),
     ]
 
 
@@ -41,10 +40,12 @@ def simulated_stages(steps, **options):
 
 # A scanner's model is never exact at edges, and heavier tails would fit its errors.
 LIGHT = (1.2, 1.6, 2.5, 0, 0)
+# For grey photographs such a stage lets the inferred contrast slide upwards.
+SLOW_COLOUR = Stage(300, 0.015, (0.75, 3.5), 1 / 3, 80, pace=0.5, strictness=3)
 SLOW = Stage(400, 0.025, (0.3, 3), 1 / 3, 64, pace=0.5, dither=0.04, softness=2e-3, tails=LIGHT)
 RECIPES = {
-    "photograph_2": (Layout(1, 8, (7, 7), 4), photograph_stages(2000, 500)),
-    "colour_2": (Layout(3, 3, (5, 5), 4), photograph_stages(800, 300)),
+    "photograph_2": (Layout(1, 8, (7, 7), 4), photograph_stages(2200)),
+    "colour_2": (Layout(3, 3, (5, 5), 4), [*photograph_stages(800), SLOW_COLOUR]),
     "piecewise_1": (Layout(1, 3, (7,), 2), simulated_stages(550)),
     "piecewise_2": (Layout(1, 4, (5, 5), 4), [*simulated_stages(550, tails=LIGHT), SLOW]),
     "piecewise_3": (Layout(1, 4, (3, 3, 3), 3), simulated_stages(350, tails=LIGHT)),

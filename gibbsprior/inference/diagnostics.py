@@ -22,8 +22,8 @@ _SEVERE = 8
 
 _SPARE = 1000
 """One in so many entries of a signal may fall short. They are marked, and do not prolong a run."""
-_LARGE, _LENIENCE = 2**14, 4
-"""From this size, a signal hardly depends on its scale, which may fall short by this factor."""
+_LARGE, _LENIENCE, _SLOW = 2**11, 4, 100
+"""From this size, the scale and one entry in ``_SLOW`` may fall short by this factor."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,8 @@ class Diagnosis:
         lenience = _LENIENCE if x.shape[-1] >= _LARGE else 1
         worst = {name: own.max() for name, own in self.shortfalls.items()}
         worst |= {name: worst[name] / lenience for name in {"scale", "lp"} & set(worst)}
-        return float(max((worst | {"x": x[..., -1 - x.shape[-1] // _SPARE].max()}).values()))
+        slow, slowest = (x[..., -1 - x.shape[-1] // share].max() for share in (_SLOW, _SPARE))
+        return float(max((worst | {"x": max(slow, slowest / lenience)}).values()))
 
     def beyond(self, shortfall: float) -> int:
         """How many values fall short by more than this."""

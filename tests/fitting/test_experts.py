@@ -185,3 +185,14 @@ def test_the_script_retrains_a_prior(tmp_path):
         assert np.log1p(new["heights"].sum(0)).sum() == pytest.approx(
             np.log1p(old["heights"].sum(0)).sum(), rel=0.2
         )
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::gibbsprior.SamplingWarning")
+def test_the_photograph_prior_does_not_take_noise_for_texture(rng):
+    truths = np.stack([data.camera()[40:168:2, 160:288:2], data.coins()[100:164, 100:164]]) / 255
+    y = truths + 0.1 * rng.standard_normal(truths.shape)
+    posterior = gp.Posterior(gp.image_prior((64, 64)), 1.0, y, gp.UnknownNoise(0.1))
+    first = posterior.summarize(100, 1, thin=1)
+    # A contrast that slides upwards brings the inferred noise down to 0.08.
+    np.testing.assert_allclose(posterior.extend(first, 200).noise, 0.1, rtol=0.1)
