@@ -35,9 +35,9 @@ def noise_shape(signal):
     return 0.02 * np.sqrt((signal.clip(0) + stack.min()) * y.max())
 
 
-prior, noise = gp.image_prior(y.shape, "spots"), gp.UnknownNoise(noise_shape(y))
+prior, noise = gp.image_prior(y.shape, "piecewise"), gp.UnknownNoise(noise_shape(y))
 posterior = gp.Posterior(prior, blur, np.where(is_held, np.nan, y), noise)
-draws, of = 30 if options.quick else 600, {"held out": lambda x: blur(x)[is_held]}
+draws, of = 30 if options.quick else 1000, {"held out": lambda x: blur(x)[is_held]}
 summary = posterior.summarize(draws, 2, warmup=draws // 2, thin=1, of=of)
 
 x, errors, iterates = np.full(y.shape, y.mean()), [], []

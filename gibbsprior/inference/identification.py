@@ -5,7 +5,7 @@ import numpy as np
 from gibbsprior.inference.baseline import Deflation
 from gibbsprior.inference.target import Target
 
-_FREE_LEVEL = 1e-6
+_FREE_LEVEL = 1e-4
 """A level is free if its gauge is below this share of that of one entry of its height."""
 
 

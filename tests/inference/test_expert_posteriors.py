@@ -148,3 +148,11 @@ def test_no_size_or_scale_is_refused():
     for scale, sampler in [(gp.RandomScale(2, 2), "experts"), (None, "nuts")]:
         posterior = gp.Posterior(gp.GibbsPrior(body, scale=scale), 1.0, np.ones((40, 40)), 0.1)
         assert posterior.choose_sampler() == sampler
+
+
+def test_only_a_prior_that_sees_brightness_takes_a_constant_baseline():
+    y = np.ones((8, 8))
+    with pytest.raises(ValueError, match="level free"):
+        gp.Posterior(gp.image_prior(y.shape, "piecewise"), 1.0, y, 0.1, baseline="constant")
+    spots = gp.Posterior(gp.image_prior(y.shape, "spots"), 1.0, y, 0.1, baseline="constant")
+    assert spots.choose_sampler() == "experts"
