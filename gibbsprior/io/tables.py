@@ -238,4 +238,6 @@ def _is_axis(x: np.ndarray, must_be_even: bool) -> bool:
         return False
     is_even = np.allclose(steps, np.median(steps), rtol=0.3 if is_long else 1e-3, atol=0)
     is_apart = np.median(abs(first)) > 10 * abs(rest).max()
-    return bool(is_even or is_apart or (is_long and not must_be_even))
+    # An instrument's first response also falls: it peaks as the others do, and then dies away.
+    is_response = abs(first[-1]) * 1e3 < first.max() <= 1 and rest.max() < 2 * first.max()
+    return bool(is_even or is_apart or (is_long and not must_be_even and not is_response))
