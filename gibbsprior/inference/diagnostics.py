@@ -22,7 +22,7 @@ _SEVERE = 8
 
 _SPARE = 1000
 """One in so many entries of a signal may fall short. They are marked, and do not prolong a run."""
-_LARGE, _LENIENCE, _SLOW = 2**11, 4, 100
+LARGE_SIGNAL, _LENIENCE, _SLOW = 2**11, 4, 100
 """From this size, the scale and one entry in ``_SLOW`` may fall short by this factor."""
 
 
@@ -69,7 +69,7 @@ class Diagnosis:
     def shortfall(self) -> float:
         """How many times as long the run as a whole should be."""
         x = np.sort(self.shortfalls["x"], axis=-1)
-        lenience = _LENIENCE if x.shape[-1] >= _LARGE else 1
+        lenience = _LENIENCE if x.shape[-1] >= LARGE_SIGNAL else 1
         worst = {name: own.max() for name, own in self.shortfalls.items()}
         worst |= {name: worst[name] / lenience for name in {"scale", "lp"} & set(worst)}
         slow, slowest = (x[..., -1 - x.shape[-1] // share].max() for share in (_SLOW, _SPARE))

@@ -12,6 +12,7 @@ from gibbsprior.core.errors import SamplingWarning, warn
 from gibbsprior.core.interrupts import deferred_interrupt
 from gibbsprior.core.precision import BLOCK_ENTRIES, in_float64
 from gibbsprior.core.progress import progress_bar
+from gibbsprior.inference.diagnostics import LARGE_SIGNAL
 from gibbsprior.inference.routes.route import Chains, Route, Start
 from gibbsprior.inference.routes.table import ROUTES, choose_sampler
 from gibbsprior.inference.stack import Block, Stack, in_turn
@@ -201,7 +202,7 @@ def _warm_up(
 
 
 def _thinning(correlation_time: float, stack: Stack, route: Route) -> int:
-    is_large = len(stack) * stack.target.dim >= _LARGE
+    is_large = len(stack) * stack.target.dim >= _LARGE or stack.target.dim >= LARGE_SIGNAL
     most = min(route.most_thinning, 2) if is_large else route.most_thinning
     return int(np.clip(round(correlation_time / _DRAWS_PER_CORRELATION_TIME), 1, most))
 

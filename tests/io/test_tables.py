@@ -197,4 +197,4 @@ def test_every_digit_survives(tmp_path_factory, values, separator):
 def test_a_matrix_of_responses_is_not_taken_for_an_axis(tmp_path):
     A = np.exp(-((np.arange(400, 700, 10) - np.linspace(420, 680, 8)[:, None]) ** 2) / 800)
     np.savetxt(tmp_path / "A.csv", A, delimiter=",")
-    np.testing.assert_array_equal(read(str(tmp_path / "A.csv")).values, A)
+    np.testing.assert_array_equal(readers.read(str(tmp_path / "A.csv")).values, A)
