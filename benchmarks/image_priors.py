@@ -45,7 +45,7 @@ was not trained on them. `--whole` adds denoising of the whole images at 15, 25 
   does best on the truth. The prior of `image_prior` is not tuned: it infers its scale.
 - **Mean of the draws** averages two chains of {draws} sweeps of the exact sampler, after {warmup}
   of warm-up; on whole images, 12 after 24. That is far shorter than a default run, so it has a
-  visible Monte Carlo error.
+  visible Monte Carlo error. At 50/255 such short chains have not settled, so that row is rough.
 - **Posterior mean** removes that error, by taking the product of the two chains' errors in place
   of a square. **Gain** is its lead over the TV mode, with a standard error over the images.
 - **Coverage** is the share of pixels inside their 90% interval, and **on edges** that of the tenth
