@@ -57,6 +57,7 @@ def test_other_problems_are_factorised_whole(A):
     assert type(kernel_of(gp.TotalVariation(203), A).move).__name__ == "PrecisionCholesky"
 
 
-def test_a_float32_kernel_is_factorised_whole():
+def test_a_float32_kernel_is_factorised_whole(monkeypatch):
+    monkeypatch.setattr("gibbsprior.inference.routes.gibbs.overrelaxed", lambda target: None)
     posterior = gp.Posterior(gp.GibbsPrior(gp.TotalVariation(203)), np.eye(203), np.ones(203), 1)
     assert type(posterior.kernel()._parts[0].move).__name__ == "PrecisionCholesky"

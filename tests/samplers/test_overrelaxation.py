@@ -16,6 +16,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 def draws_by(monkeypatch, is_overrelaxed, count, *arguments, **options):
     monkeypatch.setattr(moves, "_beats_factorising", lambda *_: is_overrelaxed)
+    monkeypatch.setattr(moves, "_FEW", 0)
     posterior = gp.Posterior(*arguments, **options)
     block = posterior._stack.blocks[0]
     move = gibbs.kernel(block.target, block.y, 1, np.random.default_rng(0))[0].move
