@@ -37,7 +37,7 @@ def noise_shape(signal):
 
 prior, noise = gp.image_prior(y.shape, "piecewise"), gp.UnknownNoise(noise_shape(y))
 posterior = gp.Posterior(prior, blur, np.where(is_held, np.nan, y), noise)
-draws, of = 30 if options.quick else 1000, {"held out": lambda x: blur(x)[is_held]}
+draws, of = 120 if options.quick else 1000, {"held out": lambda x: blur(x)[is_held]}
 summary = posterior.summarize(draws, 2, warmup=draws // 2, thin=1, of=of)
 
 x, errors, iterates = np.full(y.shape, y.mean()), [], []

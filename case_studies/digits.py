@@ -22,10 +22,9 @@ priors = {
     union: gp.fit(training, "union", components=size, scale="fixed"),
     f"{size} clusters": gp.fit(training, clusters=size),
 }
-if not options.quick:
-    tuned = validated_mixture(rows, [2, 4, 8, 16, 32], floors)
-    priors[f"tuned mixture ({tuned.n_components} Gaussians)"] = tuned
-    priors['clusters="auto"'] = gp.fit(training, clusters="auto")
+tuned = validated_mixture(rows, [2, 4, 8, 16, 32], floors)
+priors[f"tuned mixture ({tuned.n_components} Gaussians)"] = tuned
+priors['clusters="auto"'] = gp.fit(training, clusters="auto")
 results = gp.compare(priors, A, held_out, noise, draws=draws, chains=2, modes=False)
 print_table(f"{len(held_out)} held-out digits", results, psnr=True)
 

@@ -72,9 +72,10 @@ def test_fermentation(results):
 
 def test_digits(results):
     mixture, union = "mixture of 8 Gaussians", "union of 8"
-    assert_beats(results, "8 clusters", mixture)
+    tuned, found = results.loc["tuned mixture (8 Gaussians)"], results.loc['clusters="auto"']
+    assert_within_errors(tuned.crps - found.crps, 0.09 * tuned.crps, tuned.crps_diff_se)
     assert_beats(results, mixture, union)
-    assert_intervals_hold(results, "8 clusters")
+    assert_intervals_hold(results, 'clusters="auto"')
     assert_intervals_hold(results, union)
     for single, crps in {"ellipsoid": 0.0648, "Gaussian": 0.0648}.items():
         assert_beats(results, union, single)

@@ -65,9 +65,10 @@ def test_needle(rng, tmp_path, monkeypatch):
 
 def test_bead(rng, tmp_path, monkeypatch):
     psf = ndimage.gaussian_filter(ball((20, 24, 24), 1), 1.0)
-    stack = rng.poisson(100 + 3000 * ndimage.gaussian_filter(ball(psf.shape, 2), 1.0))
+    stack = rng.poisson(100 + 3000 * ndimage.gaussian_filter(ball(psf.shape, 5), 1.0))
     tifffile.imwrite(tmp_path / "data.tif", stack.astype(np.float32))
-    tifffile.imwrite(tmp_path / "kernel.tif", psf)
+    # Like the measured one, this kernel has more halo than the data.
+    tifffile.imwrite(tmp_path / "kernel.tif", psf + ndimage.gaussian_filter(psf, 3.0))
     run_study("bead", tmp_path, monkeypatch)
 
 

@@ -156,3 +156,10 @@ def test_only_a_prior_that_sees_brightness_takes_a_constant_baseline():
         gp.Posterior(gp.image_prior(y.shape, "piecewise"), 1.0, y, 0.1, baseline="constant")
     spots = gp.Posterior(gp.image_prior(y.shape, "spots"), 1.0, y, 0.1, baseline="constant")
     assert spots.choose_sampler() == "experts"
+
+
+def test_a_variance_given_as_the_noise_is_caught(rng):
+    y = np.kron(rng.random((4, 4)), np.ones((8, 8))) + 0.1 * rng.normal(size=(32, 32))
+    for noise, cause in [(0.1, None), (0.1**2, "grain")]:
+        posterior = gp.Posterior(gp.image_prior(y.shape), 1.0, y, noise)
+        assert posterior.check(posterior.summarize(40, 2, thin=1)).cause == cause

@@ -10,6 +10,7 @@ import numpy as np
 
 from gibbsprior.bodies.base import StarBody
 from gibbsprior.bodies.channels import CoupledBody
+from gibbsprior.bodies.experts import ExpertsBody
 from gibbsprior.bodies.image import ImageBody
 from gibbsprior.bodies.resemblance import similar_ellipsoid
 from gibbsprior.bodies.stationary import StationaryBody
@@ -146,7 +147,7 @@ class GibbsTerm(PriorTerm):
     def expects_smoothness(self) -> bool:
         # Bodies with a square transform learn a spectrum, which may well be white.
         body = self.body.grey if isinstance(self.body, CoupledBody) else self.body
-        return isinstance(body, ImageBody) and not isinstance(body, _SPECTRAL)
+        return isinstance(body, ImageBody | ExpertsBody) and not isinstance(body, _SPECTRAL)
 
     def point_gauge(self, offset: Array) -> Array:
         return self.body.point_gauge(offset)
