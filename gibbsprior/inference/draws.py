@@ -154,6 +154,8 @@ def sample(
             flat = values.reshape(values.shape[: len(lead)] + measurements.values.shape)
             present = (*lead, "observation"), flat[..., measurements.observed]
             groups[title] = {"y": present, "y_all": groups[title]["y"]}
+        # It would also look for a likelihood of every observed variable.
+        groups["constant_data"] = {"y_all": groups["observed_data"].pop("y_all")}
     if run.state:
         groups["sampler_state"] = {
             name: (("chain", "stack", *_axes(name, a.shape[2:])), a)
@@ -174,7 +176,8 @@ def run_of(result: Any, stack: Stack) -> Run:
         seed, warmup, thin, joins = (int(attributes[name]) for name in _SETTINGS)
         run = Run(attributes["sampler"], len(x), seed, warmup, thin, joins, x.shape[1])
         state = groups["sampler_state"] if run.is_markov else {}
-        y, lp = _whole(groups["observed_data"], "y"), groups["sample_stats"]["lp"].values[0, -1]
+        y = _whole(groups.get("constant_data", groups["observed_data"]), "y")
+        lp = groups["sample_stats"]["lp"].values[0, -1]
     except (AttributeError, KeyError):
         raise TypeError(
             "Only an unchanged result of Posterior.sample() or summarize() can be used here."
