@@ -26,7 +26,7 @@ leaves out that tuning, and the test for stopping. Our first call includes compi
 {table}
 """
 HEADER = ["Image", "`map`, first call", "`map`, repeat", "PyProximal", "Our lead on a repeat"]
-WEIGHT, RATIOS, MOST_STEPS = 10.0, (100, 300, 1000, 3000), 20_000
+WEIGHT, RATIOS, MOST_STEPS = 10.0, (100, 300, 1000, 3000), 10_000
 
 
 class Misfit(pyproximal.ProxOperator):
