@@ -43,7 +43,8 @@ SAMPLERS = {
     "skrock-huber": ("deepinv", "SK-ROCK, hand-written Huber gradient", False),
 }
 # These fall far behind the others at 64², and further as images grow.
-LARGEST_SIZE = {"numpyro": 128, "cuqipy-ugla": 64, "cuqipy-nuts": 64, "cuqipy-mala": 64}
+LARGEST_SIZE = {"numpyro": 128, "mclmc-adjusted": 128}
+LARGEST_SIZE |= {"cuqipy-ugla": 64, "cuqipy-nuts": 64, "cuqipy-mala": 64}
 # The runners that each prior has. The others are written for total variation.
 PRIORS = {
     "tv": {runner for runner, _, _ in SAMPLERS.values()},
