@@ -110,6 +110,7 @@ def test_low_rank(results):
 def test_deblurring(results):
     plain, trained = results["Total variation"], results["Trained prior"]
     assert plain["psnr"] - results["data"] > 3.0 / 2
+    assert plain["coverage"] > 0.9
     assert trained["psnr"] > plain["psnr"]
     assert trained["sd"] < plain["sd"]
     for own in (plain, trained):

@@ -17,6 +17,7 @@ from gibbsprior.inference.target import Target
 from gibbsprior.inference.terms.data import LinearGaussian
 from gibbsprior.modes.multipliers import Penalty, minimize_penalized, minimize_smooth
 from gibbsprior.numerics import bfgs
+from gibbsprior.operators.differences import Differences
 from gibbsprior.samplers.gibbs.matrix_free import squared_norm
 from gibbsprior.structure.experts import ExpertField
 from gibbsprior.structure.groups import GroupSum
@@ -177,12 +178,13 @@ def _large_mode(
 
 
 def _curvature(target: Target, unit: float) -> float:
-    """A bound on that of a quadratic misfit, where steps with A are cheap, or else infinity."""
-    data = target.data
+    """A bound on that of a quadratic misfit, or infinity where ADMM would have no use for it."""
+    data, norms = target.data, target.prior.structure()
+    is_total_variation = isinstance(norms, GroupSum) and isinstance(norms.operator, Differences)
+    if not (is_total_variation and target.box.is_everything and isinstance(data, LinearGaussian)):
+        return np.inf
     is_cheap = stored_entries(data.forward) < _CHEAP * target.dim
-    if isinstance(data, LinearGaussian) and is_cheap and target.declares(GroupSum):
-        return unit**2 * squared_norm(data.forward)
-    return np.inf
+    return unit**2 * squared_norm(data.forward) if is_cheap else np.inf
 
 
 def _has_stalled(target: Target, x: np.ndarray, y: np.ndarray, weight: float) -> bool:

@@ -41,8 +41,8 @@ def general_integral(
 ) -> Estimate:
     """``build`` gives the sampler that finds a noise level or outliers, which annealing misses."""
     is_unsure = target.data.level.is_random and target.data.half_count > _FEW_MEASUREMENTS / 2
-    has_traps = is_unsure or target.data.has_traps
-    if build is None or not has_traps or target.prior.convexity().holds is False:
+    needs_draws = is_unsure or target.data.has_traps
+    if build is None or not needs_draws or target.prior.convexity().holds is False:
         return each_row(_row_integral, target, y, rng)
     return each_row(partial(integral_near_draws, build), target, y, rng)
 
